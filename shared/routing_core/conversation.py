@@ -1,0 +1,64 @@
+"""What a local model is asked, checked before any model loads."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from routing_core.errors import PromptError
+
+Message = dict[str, Any]
+"""A chat message in OpenAI's shape, with text content."""
+
+_ROLES = ("system", "user", "assistant", "tool")
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: Sequence[Message]
+    text: str | None = None
+    """The prompt, if it came as a string. A model with no chat template continues it."""
+    verbatim: bool = False
+    """`text` already holds the model's control tokens, so no template is applied."""
+    tools: Sequence[dict[str, Any]] = ()
+    tool_choice: str | None = None
+    schema: dict[str, Any] | None = None
+
+    @classmethod
+    def of(cls, prompt: str | Sequence[Mapping[str, Any]], **fields: Any) -> "Request":
+        if not isinstance(prompt, Sequence):
+            raise PromptError(f"A prompt is a string or a list of messages, not {type(prompt).__name__}.")
+        text = prompt if isinstance(prompt, str) else None
+        given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        messages = [_checked(message, index) for index, message in enumerate(given)]
+        require_text([message["content"] for message in messages])
+        return cls(messages, text, **fields)
+
+    @property
+    def question(self) -> str | None:
+        return last_question([(message["role"], message["content"]) for message in self.messages])
+
+
+def require_text(contents: Sequence[Any]) -> None:
+    if not any(content.strip() if isinstance(content, str) else content for content in contents):
+        raise PromptError("The prompt is empty.")
+
+
+def last_question(turns: Sequence[tuple[str, str]]) -> str | None:
+    """What the replies answer: the newest of the user's turns."""
+    return next((text for role, text in reversed(turns) if role in ("user", "human")), None)
+
+
+def _checked(message: Any, index: int) -> Message:
+    if not isinstance(message, Mapping):
+        raise PromptError(f"Message {index} must be a dict with 'role' and 'content'.")
+    role = "system" if message.get("role") == "developer" else message.get("role")
+    if role not in _ROLES:
+        raise PromptError(f"Message {index} has role {role!r}; the roles are {', '.join(_ROLES)}.")
+    content = message.get("content") or ""
+    if not isinstance(content, str):
+        parts = content if isinstance(content, list) else [content]
+        texts = [part.get("text") if isinstance(part, Mapping) else part for part in parts]
+        if not all(isinstance(text, str) for text in texts):
+            raise PromptError(f"Message {index} holds something other than text, which is all this model reads.")
+        content = "\n".join(map(str, texts))
+    return {**message, "role": role, "content": content}

@@ -1,0 +1,139 @@
+"""Finding a model, checking that it can do the job, and sharing it within the process."""
+
+import contextlib
+import copy
+import itertools
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from transformers import (
+    MODEL_FOR_MASKED_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PreTrainedModel,
+)
+
+from routing_core.errors import ModelLoadError
+from routing_core.local.kernels import pack_for_cpu
+from routing_core.options import LocalOptions
+
+
+def pick_device(name: str | None = None) -> torch.device:
+    found = torch.accelerator.current_accelerator(check_available=True)
+    if name is None:
+        return found or torch.device("cpu")
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise ModelLoadError(f"device={name!r} is not a device; use 'cpu', 'cuda' or 'mps'.") from None
+    if device.type != "cpu" and (found is None or found.type != device.type):
+        raise ModelLoadError(f"device={name!r} is not available on this machine.")
+    return device
+
+
+@contextlib.contextmanager
+def explaining_failure(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelLoadError:
+        raise
+    except (OSError, ValueError) as error:
+        cause = " ".join(str(error).split())[:400]
+        raise ModelLoadError(f"Cannot load {name!r} from the hub or a folder: {cause}") from error
+
+
+class LocalModel:
+    """A model with its tokenizer. The weights load last, so that a bad prompt fails before that wait."""
+
+    def __init__(self, options: LocalOptions) -> None:
+        self.name = options.model_name
+        self.lock = threading.Lock()
+        """Held while the network runs. One request already uses every core."""
+        self._trust = options.trust_remote_code
+        self._network: Any = None
+        given = None if isinstance(options.model, str) else options.model
+        self._device = given.device if given is not None else pick_device(options.device)
+        if given is not None and options.device and pick_device(options.device).type != given.device.type:
+            raise ModelLoadError(f"The loaded model is on {given.device}; move it, or leave device unset.")
+        with explaining_failure(self.name):
+            self.config = (
+                given.config
+                if given is not None
+                else AutoConfig.from_pretrained(self.name, trust_remote_code=self._trust)
+            )
+            self._check_kind(given)
+            self.tokenizer = self._load_tokenizer(options.tokenizer, given)
+        if given is not None:
+            self._network = self._prepare(_sharing_weights(given))
+
+    @property
+    def context_window(self) -> int | None:
+        return getattr(self.config.get_text_config(), "max_position_embeddings", None)
+
+    def network(self) -> Any:
+        """The network, ready to decode. Call with `lock` held."""
+        if self._network is None:
+            with explaining_failure(self.name):
+                network, report = AutoModelForCausalLM.from_pretrained(
+                    self.name, dtype="auto", trust_remote_code=self._trust, output_loading_info=True
+                )
+            if missing := sorted(report["missing_keys"]):
+                raise ModelLoadError(f"{self.name!r} cannot generate text: it has no weights for {missing[0]}.")
+            self._network = self._prepare(network.to(self._device))
+        return self._network
+
+    def _check_kind(self, given: PreTrainedModel | None) -> None:
+        if self.config.is_encoder_decoder:
+            kind = "an encoder-decoder model"
+        elif type(self.config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(self.config, "is_decoder", 0):
+            kind = "an encoder"
+        elif given is not None and given.get_output_embeddings() is None:
+            kind = "loaded without its language-model head"
+        else:
+            return
+        raise ModelLoadError(f"{self.name!r} is {kind}; a decoder-only (causal) language model is needed.")
+
+    def _load_tokenizer(self, tokenizer: Any, given: PreTrainedModel | None) -> Any:
+        if tokenizer is not None and not isinstance(tokenizer, str):
+            # Encoding resets a fast tokenizer's truncation and padding, so the caller's is not used.
+            return copy.deepcopy(tokenizer)
+        if tokenizer is None and given is not None and not given.name_or_path:
+            raise ModelLoadError("This model was not loaded by name, so pass its tokenizer= too.")
+        return AutoTokenizer.from_pretrained(tokenizer or self.name, trust_remote_code=self._trust)
+
+    def _prepare(self, network: Any) -> Any:
+        on_cpu = all(parameter.device.type == "cpu" for parameter in network.parameters())
+        if on_cpu and not getattr(network, "is_quantized", False):
+            pack_for_cpu(network)
+        return network.eval()
+
+
+def _sharing_weights(model: PreTrainedModel) -> PreTrainedModel:
+    """A copy to put hooks and kernels on, which costs no memory for weights."""
+    tensors = itertools.chain(model.parameters(), model.buffers())
+    return copy.deepcopy(model, {id(tensor): tensor for tensor in tensors})
+
+
+_lock = threading.Lock()
+_by_name: dict[tuple[Any, ...], LocalModel] = {}
+_by_object: weakref.WeakKeyDictionary[Any, tuple[tuple[Any, ...], LocalModel]] = weakref.WeakKeyDictionary()
+
+
+def load(options: LocalOptions) -> LocalModel:
+    """The process's one copy of the model that `options` names."""
+    key: tuple[Any, ...] = (options.tokenizer, options.device, options.trust_remote_code)
+    with _lock:
+        if isinstance(options.model, str):
+            key += (options.model_name,)
+            if key not in _by_name:
+                _by_name[key] = LocalModel(options)
+            return _by_name[key]
+        # Packed weights are a snapshot, which training or moving the caller's model makes stale.
+        key += tuple((p.data_ptr(), p.is_inference() or p._version) for p in options.model.parameters())
+        if options.model not in _by_object or _by_object[options.model][0] != key:
+            _by_object[options.model] = key, LocalModel(options)
+        return _by_object[options.model][1]

@@ -1,0 +1,102 @@
+"""Sampling the replies of forked paths as one batch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from routing_core.local.decoder import Decoder, Step
+from routing_core.local.prompts import special_ids
+from routing_core.local.sampling import sample_tokens
+from routing_core.options import LocalOptions
+from routing_core.repetition import ends_in_loop
+from routing_core.sample import Sample
+
+# Special tokens that are kept in the text, because reasoning and tool calls are told apart by them.
+_STRUCTURE = {
+    *("<think>", "</think>", "[THINK]", "[/THINK]", "<|channel|>", "<|message|>"),
+    *("<tool_call>", "</tool_call>", "<|tool_call|>", "[TOOL_CALLS]", "[ARGS]", "<|python_tag|>"),
+}
+
+
+@dataclass
+class RunningPath:
+    index: int
+    stream: np.random.Generator
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    state: Tensor | None = None
+    finish_reason: str | None = None
+
+
+class Writer:
+    """Decodes paths until each ends, hits a limit or loops."""
+
+    def __init__(self, network: Any, tokenizer: Any, options: LocalOptions, limit: int, stop: Sequence[str]):
+        self._tokenizer, self._options, self._limit, self._stop = tokenizer, options, limit, stop
+        ends = network.generation_config.eos_token_id
+        self._ends = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id} - {None}
+        self._special = special_ids(tokenizer) | self._ends
+        self._hidden = self._special - {tokenizer.added_tokens_encoder.get(token) for token in _STRUCTURE}
+
+    def write(
+        self, decoder: Decoder, step: Step, paths: list[RunningPath], on_token: Callable[[], None]
+    ) -> Iterator[RunningPath]:
+        """Yield each path as it finishes; it leaves the batch then."""
+        while True:
+            tokens = sample_tokens(
+                step.logits, self._options.temperature, self._options.top_p, [path.stream for path in paths]
+            )
+            chosen = torch.tensor(tokens, device=step.logits.device)[:, None]
+            logprobs = step.logits.log_softmax(-1).gather(1, chosen)[:, 0].tolist()
+            running = []
+            for row, path in enumerate(paths):
+                if path.tokens and path.tokens[-1] not in self._special:
+                    path.state = step.state[row]
+                # A path cut short stays for one more pass, which gives the state at its last token.
+                if path.finish_reason is None:
+                    self._extend(path, tokens[row], logprobs[row])
+                    if tokens[row] not in self._ends:
+                        running.append(row)
+                        continue
+                yield path
+            on_token()
+            if not running:
+                return
+            if len(running) < len(paths):
+                decoder.keep(running)
+                paths = [paths[row] for row in running]
+            step = decoder.feed(torch.tensor([path.tokens[-1:] for path in paths]))
+
+    def sample(self, path: RunningPath, input_tokens: int) -> Sample:
+        text = self._text(path.tokens)
+        text = text[: min((text.find(stop) for stop in self._stop if stop in text), default=None)]
+        return Sample(
+            text=text,
+            finish_reason=path.finish_reason or "cancelled",
+            input_tokens=input_tokens,
+            output_tokens=len(path.tokens),
+            logprob=float(np.mean(path.logprobs)) if path.logprobs else None,
+            state=None if path.state is None else path.state.float().cpu().numpy(),
+        )
+
+    def _extend(self, path: RunningPath, token: int, logprob: float) -> None:
+        path.tokens.append(token)
+        path.logprobs.append(logprob)
+        if token in self._ends or self._reached_stop(path.tokens):
+            path.finish_reason = "stop"
+        elif len(path.tokens) >= self._limit:
+            path.finish_reason = "length"
+        elif ends_in_loop(path.tokens):
+            path.finish_reason = "loop"
+
+    def _reached_stop(self, tokens: list[int]) -> bool:
+        # A token holds at least one byte, so a stop string lies within as many tokens as it has bytes.
+        return any(stop in self._text(tokens[-len(stop.encode()) - 1 :]) for stop in self._stop)
+
+    def _text(self, tokens: list[int]) -> str:
+        shown = [token for token in tokens if token not in self._hidden]
+        return str(self._tokenizer.decode(shown, clean_up_tokenization_spaces=False))

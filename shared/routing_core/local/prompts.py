@@ -1,0 +1,89 @@
+"""From a conversation to token ids, split where the latent steps go."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import TemplateError
+
+from routing_core.conversation import Message, Request
+from routing_core.errors import PromptError
+
+
+@dataclass(frozen=True)
+class Prompt:
+    before: list[int]
+    after: list[int]
+    vocabulary: int
+    stop: tuple[str, ...] = ()
+    """Text that ends a reply in this format, beside the model's own end tokens."""
+
+    def __len__(self) -> int:
+        return len(self.before) + len(self.after)
+
+
+def encode(tokenizer: Any, request: Request, placement: str | None) -> Prompt:
+    """`placement` is the turn that holds the latent steps, or None if there are none."""
+    if not tokenizer.chat_template or request.verbatim:
+        return _encode_plain(tokenizer, request, placement)
+    ids = _render(tokenizer, request.messages, request.tools)
+    if request.tools and ids == _render(tokenizer, request.messages, ()):
+        raise PromptError(f"{tokenizer.name_or_path!r} cannot call tools: its chat template ignores them.")
+    if placement == "assistant" and "<|channel|>" in tokenizer.added_tokens_encoder:
+        # gpt-oss writes nothing outside a channel.
+        ids += tokenizer.encode("<|channel|>analysis<|message|>", add_special_tokens=False)
+    split = _end_of_last_turn(tokenizer, request, ids) if placement == "user" else len(ids)
+    return Prompt(ids[:split], ids[split:], len(tokenizer))
+
+
+def _render(tokenizer: Any, messages: Sequence[Message], tools: Sequence[dict[str, Any]]) -> list[int]:
+    try:
+        ids: list[int] = tokenizer.apply_chat_template(
+            list(messages),
+            tools=list(tools) or None,
+            add_generation_prompt=True,
+            sanitize_control_tokens=True,
+            return_dict=False,
+        )
+    except TemplateError as error:
+        raise PromptError(f"The model's chat template rejects this conversation: {error}") from error
+    return ids
+
+
+def _end_of_last_turn(tokenizer: Any, request: Request, ids: list[int]) -> int:
+    """Templates do not say where a message ends, but what follows it is the same whatever it holds."""
+    *earlier, last = request.messages
+    filler = "y" if last["content"].rstrip().endswith("x") else "x"
+    other = _render(tokenizer, [*earlier, {**last, "content": f"{last['content']} {filler}"}], request.tools)
+    if other == ids:
+        raise PromptError(f"The model's chat template leaves out {last['role']!r} messages.")
+    shared = next(n for n, (a, b) in enumerate(zip(ids[::-1], other[::-1], strict=False)) if a != b)
+    end = len(ids) - shared
+    # Past a closing tag such as </tool_response>, so that latents cannot read as more of a tool's result.
+    special = special_ids(tokenizer)
+    return next((i for i in range(end, len(ids)) if ids[i] in special), end)
+
+
+def special_ids(tokenizer: Any) -> set[int]:
+    return {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
+
+
+def _encode_plain(tokenizer: Any, request: Request, placement: str | None) -> Prompt:
+    if request.tools:
+        raise PromptError(f"{tokenizer.name_or_path!r} cannot call tools: it has no chat template.")
+    text, stop = request.text, ()
+    if text is None:
+        turns = [f"{message['role'].title()}: {message['content']}\n" for message in request.messages]
+        text, stop = "".join(turns) + "Assistant:", ("\nUser:", "\nAssistant:", "\nSystem:")
+    ids = tokenizer.encode(text, split_special_tokens=not request.verbatim, add_special_tokens=True)
+    if request.verbatim and len(ids) > 1 and ids[0] == ids[1] == tokenizer.bos_token_id:
+        ids = ids[1:]
+    split = len(ids)
+    if placement == "user":
+        # At the very end, latent steps would continue the text and use up the answer. They go before the
+        # last line, which is the cue ("A:") in most prompts.
+        cue = text[max(text.rstrip().rfind("\n"), 0) :]
+        split = max(len(ids) - len(tokenizer.encode(cue, add_special_tokens=False)), 0)
+        if split == 0:
+            ids, split = [*tokenizer.encode(tokenizer.bos_token or "\n", add_special_tokens=False), *ids], 1
+    return Prompt(ids[:split], ids[split:], len(tokenizer), stop)

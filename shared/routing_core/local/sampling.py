@@ -1,0 +1,31 @@
+"""Choosing the next token of each path."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# The nucleus nearly always lies within this many tokens, which spares sorting the vocabulary.
+_SHORTLIST = 64
+
+
+def sample_tokens(
+    logits: Tensor, temperature: float, top_p: float, streams: Sequence[np.random.Generator]
+) -> list[int]:
+    """Nucleus sampling. Row i takes one number from stream i, so no path depends on its neighbours."""
+    if temperature == 0:
+        return logits.argmax(-1).tolist()
+    probabilities = torch.softmax(logits / temperature, dim=-1)
+    vocabulary = logits.shape[-1]
+    width = min(_SHORTLIST, vocabulary)
+    while True:
+        top, ids = probabilities.topk(width)
+        mass = top.cumsum(-1)
+        if width == vocabulary or bool((mass[:, -1] >= top_p).all()):
+            break
+        width = min(width * 32, vocabulary)
+    last = ((mass < top_p) & (top > 0)).sum(-1, keepdim=True).minimum((top > 0).sum(-1, keepdim=True) - 1)
+    draws = torch.tensor([[stream.random()] for stream in streams], device=mass.device, dtype=mass.dtype)
+    chosen = torch.searchsorted(mass, draws * mass.gather(1, last), right=True).minimum(last)
+    return ids.gather(1, chosen)[:, 0].tolist()

@@ -1,0 +1,223 @@
+"""Every option, declared and validated once. The core, the adapters and the command inherit from here."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from routing_core.calibration import Calibrator
+
+AnswerKind = Literal["auto", "number", "choice", "yes_no", "math", "span", "code", "json", "text"]
+Selector = Literal["consensus", "medoid", "dot", "random", "vote"]
+Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1, strict=True)]
+Size = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+DEFAULT_ENTAILER = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+
+OptionsT = TypeVar("OptionsT", bound="Options")
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(
+        arbitrary_types_allowed=True, protected_namespaces=(), use_attribute_docstrings=True
+    )
+
+    _aliases: ClassVar[dict[str, str]] = {}
+    """Names that the frameworks use for an option of ours."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_names(cls, values: Any) -> Any:
+        # The frameworks' models ignore unknown names, so a misspelt threshold would switch a guard off.
+        if not isinstance(values, dict):
+            return values
+        values = {cls._aliases.get(name, name): value for name, value in values.items()}
+        for name in values.keys() - cls.model_fields.keys():
+            close = difflib.get_close_matches(name, cls.model_fields, n=1)
+            raise ValueError(f"Unknown option {name!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+        return values
+
+    def as_options(self, kind: type[OptionsT], **changes: Any) -> OptionsT:
+        """The options set here that `kind` declares, with `changes`, validated together."""
+        kept = {name: getattr(self, name) for name in self.model_fields_set & kind.model_fields.keys()}
+        return kind(**{**kept, **{self._aliases.get(name, name): value for name, value in changes.items()}})
+
+
+class ThresholdOptions(Options):
+    """When an answer is withheld."""
+
+    min_confidence: Share | None = None
+    """Abstain unless this share of the paths agree."""
+    calibrator: Calibrator | None = None
+    """A Calibrator, or the path of a saved one."""
+    min_support: Share = 0.5
+    """Given sources, abstain unless they entail each sentence with this probability."""
+    entailer: str | Callable[[list[tuple[str, str]]], Any] = DEFAULT_ENTAILER
+    """The entailment model for free text and sources."""
+
+    @field_validator("calibrator", mode="before")
+    @classmethod
+    def _load_calibrator(cls, value: Any) -> Any:
+        return Calibrator.load(value) if isinstance(value, str | os.PathLike) else value
+
+
+class AbstainOptions(Options):
+    """What the caller gets in place of a withheld answer."""
+
+    on_abstain: Literal["message", "raise"] = "message"
+    abstain_message: Annotated[str, Field(pattern=r"\S")] = "I don't know."
+
+
+class DecisionOptions(ThresholdOptions):
+    """How replies become a verdict."""
+
+    answer: AnswerKind | Callable[[str], Any] = "auto"
+    """The kind of answer to read from each reply."""
+    select: Selector = "consensus"
+    """How the reply is chosen."""
+    embedder: Any = None
+    """A sentence-transformers name, a framework's embedding model, or a function from texts to vectors."""
+    seed: Annotated[int, Field(ge=0)] | None = None
+    """Makes this package's own random draws repeatable."""
+
+    @field_validator("embedder")
+    @classmethod
+    def _can_embed(cls, value: Any) -> Any:
+        if value is None or isinstance(value, str) or callable(value) or hasattr(value, "embed_documents"):
+            return value
+        raise ValueError(f"expected a model name, an embedding model or a function, not {type(value).__name__}")
+
+
+class PathOptions(DecisionOptions):
+    """How many paths run, and for how long."""
+
+    _aliases: ClassVar[dict[str, str]] = {"max_tokens": "max_new_tokens"}
+
+    k: Count = 3
+    """The number of paths."""
+    max_new_tokens: Count | None = None
+    """The most tokens in one path."""
+    token_budget: Count | None = None
+    """The most tokens in all paths together, split evenly."""
+    early_stop: bool = False
+    """End the remaining paths once they cannot change the decision."""
+    adaptive: bool = False
+    """Start with three paths, and add more, up to k, while they disagree."""
+
+    @model_validator(mode="after")
+    def _check_paths(self) -> Self:
+        if self.token_budget is not None and self.token_budget < self.k:
+            raise ValueError(f"token_budget={self.token_budget} is less than one token for each of k={self.k}.")
+        if (self.early_stop or self.adaptive) and self.select not in ("consensus", "vote"):
+            raise ValueError(f"select={self.select!r} needs every path; early_stop and adaptive need a vote.")
+        return self
+
+    @property
+    def tokens_per_path(self) -> int | None:
+        share = self.token_budget and self.token_budget // self.k
+        return min((limit for limit in (self.max_new_tokens, share) if limit), default=None)
+
+
+class RoutingOptions(PathOptions):
+    """Routing around someone else's model."""
+
+    temperature: Size | None = None
+    """The temperature to sample at. Unset, the model's own is kept unless it is too low to give variety."""
+    timeout: Annotated[float, Field(gt=0)] | None = None
+    """Seconds after which a path that has not answered counts as failed."""
+
+
+_PRESETS: dict[str, dict[str, Any]] = {
+    "routing": {"k": 3, "latent_steps": 0},
+    "paper": {"feedback": "raw", "placement": "assistant", "markers": True, "top_p": 0.9},
+}
+
+
+class LocalOptions(PathOptions):
+    """Either method on a model in this process."""
+
+    model: Any
+    """A hub name, a folder, or a loaded transformers model."""
+    tokenizer: Any = None
+    """A name or a loaded tokenizer, where the model's name does not lead to one."""
+    device: str | None = None
+    """cpu, cuda or mps. Unset, the fastest one present."""
+    trust_remote_code: bool = False
+    """Run the Python code that the model's repository holds."""
+    method: Literal["noisy_coconut", "routing"] = "noisy_coconut"
+    """Noisy latent paths and a majority, or plain samples and the nearest of them."""
+    preset: Literal["paper"] | None = None
+    """NoisyCoconut exactly as published. It garbles small models."""
+    k: Count = 5
+    """The number of paths: 5, or 3 for routing."""
+    temperature: Size = 0.7
+    """The sampling temperature; 0 is greedy."""
+    top_p: Annotated[float, Field(gt=0, le=1)] = 0.95
+    """The probability mass to sample from."""
+    stop: list[Annotated[str, Field(min_length=1)]] | None = None
+    """Strings that end a path."""
+    latent_steps: Annotated[int, Field(ge=0)] = 8
+    """Latent steps before the reply; 0 is plain self-consistency."""
+    noise_scale: Size = 0.2
+    """The size of the noise at the first step."""
+    noise_unit: Literal["relative", "absolute"] = "relative"
+    """Whether noise_scale is a share of the state's norm, or a deviation in each dimension."""
+    noise_schedule: Literal["first", "decay", "adaptive"] = "first"
+    """Noise at the first step only, decaying, or decaying and adapted to the state's norm."""
+    noise_decay: Size = 0.5
+    """The rate at which noise decays."""
+    noise_ewma: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    """The weight of the past in the adaptive schedule's mean norm."""
+    feedback: Literal["soft", "raw"] = "soft"
+    """What a latent step feeds back: a mixture of token embeddings, or the hidden state."""
+    feedback_layer: int | None = None
+    """The layer of raw feedback: 1 is the first, -1 the last. Unset, the last, but the first on gpt-oss."""
+    placement: Literal["user", "assistant"] = "user"
+    """Whether latent steps end the user's turn or open the assistant's."""
+    markers: bool = False
+    """Put untrained start and end markers around the latent steps."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_presets(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        method, preset = (_PRESETS.get(str(values.get(name)), {}) for name in ("method", "preset"))
+        return {**method, **preset, **values}
+
+    @field_validator("model")
+    @classmethod
+    def _name_or_model(cls, value: Any) -> Any:
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if not (value.strip() if isinstance(value, str) else hasattr(value, "get_input_embeddings")):
+            raise ValueError("expected a hub name, a folder or a loaded transformers model")
+        return os.path.expanduser(value) if isinstance(value, str) else value
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check_latents(self) -> Self:
+        if self.method == "routing" and (self.latent_steps or self.preset):
+            raise ValueError("method='routing' samples plainly; latent_steps and preset are NoisyCoconut's.")
+        if self.feedback == "soft" and self.feedback_layer not in (None, -1):
+            raise ValueError("Soft tokens come from the last layer; feedback_layer needs feedback='raw'.")
+        if self.k > 1 and self.temperature == 0 and not (self.latent_steps and self.noise_scale):
+            raise ValueError(
+                "With temperature=0 and no latent noise all paths are the same, so their agreement would "
+                "mean nothing. Raise temperature, or set k=1."
+            )
+        return self
+
+    @property
+    def model_name(self) -> str:
+        if isinstance(self.model, str):
+            return self.model
+        return str(self.model.name_or_path or type(self.model).__name__)
