@@ -1,5 +1,7 @@
 """What a local model is asked, checked before any model loads."""
 
+import contextlib
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +11,7 @@ from routing_core.errors import PromptError
 Message = dict[str, Any]
 """A chat message in OpenAI's shape, with text content."""
 
+_ANY_TOOL = ("any", "required")
 _ROLES = ("system", "user", "assistant", "tool")
 
 
@@ -32,6 +35,25 @@ class Request:
         messages = [_checked(message, index) for index, message in enumerate(given)]
         require_text([message["content"] for message in messages])
         return cls(messages, text, **fields)
+
+    def __post_init__(self) -> None:
+        names = [tool.get("function", tool).get("name") for tool in self.tools]
+        if not all(names):
+            raise PromptError("A local model's tools must be functions, each with a name.")
+        if self.tool_choice not in (None, "auto", "none", *names, *(_ANY_TOOL if names else ())):
+            raise PromptError(f"tool_choice={self.tool_choice!r} is not among the tools: {names}.")
+
+    @property
+    def offered_tools(self) -> list[dict[str, Any]]:
+        """In OpenAI's shape, which chat templates expect."""
+        wrapped = [{"type": "function", "function": tool.get("function", tool)} for tool in self.tools]
+        return [] if self.tool_choice == "none" else wrapped
+
+    @property
+    def forced_tools(self) -> list[dict[str, Any]]:
+        """The functions of which the reply must call one."""
+        functions = [tool["function"] for tool in self.offered_tools]
+        return [function for function in functions if self.tool_choice in (*_ANY_TOOL, function["name"])]
 
     @property
     def question(self) -> str | None:
@@ -61,4 +83,13 @@ def _checked(message: Any, index: int) -> Message:
         if not all(isinstance(text, str) for text in texts):
             raise PromptError(f"Message {index} holds something other than text, which is all this model reads.")
         content = "\n".join(map(str, texts))
-    return {**message, "role": role, "content": content}
+    calls = {"tool_calls": [_with_parsed_arguments(c) for c in made]} if (made := message.get("tool_calls")) else {}
+    return {**message, "role": role, "content": content, **calls}
+
+
+def _with_parsed_arguments(call: Mapping[str, Any]) -> dict[str, Any]:
+    """OpenAI sends arguments as JSON text, which chat templates would quote a second time."""
+    function = {**call.get("function", call)}
+    with contextlib.suppress(TypeError, ValueError):
+        function["arguments"] = json.loads(function.get("arguments") or "{}")
+    return {**call, "type": "function", "function": function}

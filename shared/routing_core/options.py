@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -16,7 +16,10 @@ Selector = Literal["consensus", "medoid", "dot", "random", "vote"]
 Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1, strict=True)]
 Size = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Sentence = Annotated[str, Field(pattern=r"\S")]
 
+DEFAULT_ABSTAIN_MESSAGE = "I don't know."
+DEFAULT_MAX_NEW_TOKENS = 512
 DEFAULT_ENTAILER = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 
 OptionsT = TypeVar("OptionsT", bound="Options")
@@ -29,6 +32,8 @@ class Options(BaseModel):
 
     _aliases: ClassVar[dict[str, str]] = {}
     """Names that the frameworks use for an option of ours."""
+    _unused: ClassVar[frozenset[str]] = frozenset()
+    """Names that a framework passes to every model, and that have no meaning here."""
 
     @model_validator(mode="before")
     @classmethod
@@ -36,7 +41,7 @@ class Options(BaseModel):
         # The frameworks' models ignore unknown names, so a misspelt threshold would switch a guard off.
         if not isinstance(values, dict):
             return values
-        values = {cls._aliases.get(name, name): value for name, value in values.items()}
+        values = {cls._aliases.get(name, name): value for name, value in values.items() if name not in cls._unused}
         for name in values.keys() - cls.model_fields.keys():
             close = difflib.get_close_matches(name, cls.model_fields, n=1)
             raise ValueError(f"Unknown option {name!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
@@ -46,6 +51,18 @@ class Options(BaseModel):
         """The options set here that `kind` declares, with `changes`, validated together."""
         kept = {name: getattr(self, name) for name in self.model_fields_set & kind.model_fields.keys()}
         return kind(**{**kept, **{self._aliases.get(name, name): value for name, value in changes.items()}})
+
+    def describe(self) -> dict[str, str]:
+        """The options that were set, for a cache key."""
+        declared = {n for kind in type(self).__mro__ if kind.__module__ == __name__ for n in kind.__annotations__}
+        names = self.model_fields_set & declared - {"model", "tokenizer"}
+        return {name: repr(getattr(self, name)) for name in sorted(names)}
+
+    def for_call(self, kind: type[OptionsT], arguments: Mapping[str, Any]) -> tuple[OptionsT, dict[str, Any]]:
+        """These options with a call's own, and the call's other arguments."""
+        ours = {name for name in arguments if self._aliases.get(name, name) in kind.model_fields}
+        rest = {name: value for name, value in arguments.items() if name not in ours}
+        return self.as_options(kind, **{name: arguments[name] for name in ours}), rest
 
 
 class ThresholdOptions(Options):
@@ -57,7 +74,7 @@ class ThresholdOptions(Options):
     """A Calibrator, or the path of a saved one."""
     min_support: Share = 0.5
     """Given sources, abstain unless they entail each sentence with this probability."""
-    entailer: str | Callable[[list[tuple[str, str]]], Any] = DEFAULT_ENTAILER
+    entailer: str | Callable[[str, str], Any] = DEFAULT_ENTAILER
     """The entailment model for free text and sources."""
 
     @field_validator("calibrator", mode="before")
@@ -66,11 +83,22 @@ class ThresholdOptions(Options):
         return Calibrator.load(value) if isinstance(value, str | os.PathLike) else value
 
 
+class ToolOptions(ThresholdOptions):
+    """When an agent's tool call is withheld."""
+
+    tool_confidence: dict[str, Share] = {}
+    """The confidence that each named tool needs. Others need min_confidence, or a strict majority."""
+
+
 class AbstainOptions(Options):
     """What the caller gets in place of a withheld answer."""
 
     on_abstain: Literal["message", "raise"] = "message"
-    abstain_message: Annotated[str, Field(pattern=r"\S")] = "I don't know."
+    abstain_message: Sentence = DEFAULT_ABSTAIN_MESSAGE
+
+
+class GateOptions(ThresholdOptions, AbstainOptions):
+    """A check on someone else's verdict."""
 
 
 class DecisionOptions(ThresholdOptions):
@@ -108,6 +136,16 @@ class PathOptions(DecisionOptions):
     """End the remaining paths once they cannot change the decision."""
     adaptive: bool = False
     """Start with three paths, and add more, up to k, while they disagree."""
+    timeout: Annotated[float, Field(gt=0)] | None = None
+    """Seconds after which a path that has not finished counts as failed."""
+
+    stop: list[Annotated[str, Field(min_length=1)]] | None = None
+    """Strings that end a path."""
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _check_paths(self) -> Self:
@@ -128,8 +166,14 @@ class RoutingOptions(PathOptions):
 
     temperature: Size | None = None
     """The temperature to sample at. Unset, the model's own is kept unless it is too low to give variety."""
-    timeout: Annotated[float, Field(gt=0)] | None = None
-    """Seconds after which a path that has not answered counts as failed."""
+
+
+class AgentOptions(ToolOptions):
+    """What an agent does about a step that it doubts."""
+
+    on_abstain: Literal["message", "raise", "interrupt"] = "message"
+    """End with an explanation, raise, or ask a person to approve the tool call."""
+    abstain_message: Sentence = DEFAULT_ABSTAIN_MESSAGE
 
 
 _PRESETS: dict[str, dict[str, Any]] = {
@@ -159,8 +203,6 @@ class LocalOptions(PathOptions):
     """The sampling temperature; 0 is greedy."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 0.95
     """The probability mass to sample from."""
-    stop: list[Annotated[str, Field(min_length=1)]] | None = None
-    """Strings that end a path."""
     latent_steps: Annotated[int, Field(ge=0)] = 8
     """Latent steps before the reply; 0 is plain self-consistency."""
     noise_scale: Size = 0.2
@@ -198,11 +240,6 @@ class LocalOptions(PathOptions):
             raise ValueError("expected a hub name, a folder or a loaded transformers model")
         return os.path.expanduser(value) if isinstance(value, str) else value
 
-    @field_validator("stop", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
-
     @model_validator(mode="after")
     def _check_latents(self) -> Self:
         if self.method == "routing" and (self.latent_steps or self.preset):
@@ -215,6 +252,11 @@ class LocalOptions(PathOptions):
                 "mean nothing. Raise temperature, or set k=1."
             )
         return self
+
+    @property
+    def model_identity(self) -> str:
+        """Two loaded models can share a name and differ in their weights."""
+        return self.model if isinstance(self.model, str) else f"{self.model_name} at {id(self.model):#x}"
 
     @property
     def model_name(self) -> str:

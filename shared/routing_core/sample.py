@@ -56,3 +56,7 @@ class Sample:
     error: Exception | None = None
     raw: Any = None
     """The framework's own object, which an adapter returns if this path is chosen."""
+
+    def as_text(self) -> str:
+        """All that the reply says, tool calls included."""
+        return "\n".join([self.text, *(f"{call.name} {call.arguments}" for call in self.tool_calls)])

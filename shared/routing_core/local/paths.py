@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from llguidance import LLMatcher
 from torch import Tensor
 
 from routing_core.local.decoder import Decoder, Step
+from routing_core.local.grammar import constrain
 from routing_core.local.prompts import special_ids
 from routing_core.local.sampling import sample_tokens
 from routing_core.options import LocalOptions
@@ -30,6 +32,7 @@ class RunningPath:
     logprobs: list[float] = field(default_factory=list)
     state: Tensor | None = None
     finish_reason: str | None = None
+    matcher: LLMatcher | None = None
 
 
 class Writer:
@@ -38,8 +41,8 @@ class Writer:
     def __init__(self, network: Any, tokenizer: Any, options: LocalOptions, limit: int, stop: Sequence[str]):
         self._tokenizer, self._options, self._limit, self._stop = tokenizer, options, limit, stop
         ends = network.generation_config.eos_token_id
-        self._ends = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id} - {None}
-        self._special = special_ids(tokenizer) | self._ends
+        self.ends = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id} - {None}
+        self._special = special_ids(tokenizer) | self.ends
         self._hidden = self._special - {tokenizer.added_tokens_encoder.get(token) for token in _STRUCTURE}
 
     def write(
@@ -47,8 +50,11 @@ class Writer:
     ) -> Iterator[RunningPath]:
         """Yield each path as it finishes; it leaves the batch then."""
         while True:
+            allowed = step.logits
+            if paths[0].matcher:
+                allowed = torch.stack([constrain(row, p.matcher) for row, p in zip(allowed, paths, strict=True) if p.matcher])
             tokens = sample_tokens(
-                step.logits, self._options.temperature, self._options.top_p, [path.stream for path in paths]
+                allowed, self._options.temperature, self._options.top_p, [path.stream for path in paths]
             )
             chosen = torch.tensor(tokens, device=step.logits.device)[:, None]
             logprobs = step.logits.log_softmax(-1).gather(1, chosen)[:, 0].tolist()
@@ -59,7 +65,7 @@ class Writer:
                 # A path cut short stays for one more pass, which gives the state at its last token.
                 if path.finish_reason is None:
                     self._extend(path, tokens[row], logprobs[row])
-                    if tokens[row] not in self._ends:
+                    if tokens[row] not in self.ends:
                         running.append(row)
                         continue
                 yield path
@@ -73,7 +79,8 @@ class Writer:
 
     def sample(self, path: RunningPath, input_tokens: int) -> Sample:
         text = self._text(path.tokens)
-        text = text[: min((text.find(stop) for stop in self._stop if stop in text), default=None)]
+        if not path.matcher:
+            text = text[: min((text.find(stop) for stop in self._stop if stop in text), default=None)]
         return Sample(
             text=text,
             finish_reason=path.finish_reason or "cancelled",
@@ -86,11 +93,13 @@ class Writer:
     def _extend(self, path: RunningPath, token: int, logprob: float) -> None:
         path.tokens.append(token)
         path.logprobs.append(logprob)
-        if token in self._ends or self._reached_stop(path.tokens):
+        if path.matcher and not path.matcher.consume_token(token):
+            path.finish_reason = "error"
+        elif token in self.ends or (path.matcher.is_stopped() if path.matcher else self._reached_stop(path.tokens)):
             path.finish_reason = "stop"
         elif len(path.tokens) >= self._limit:
             path.finish_reason = "length"
-        elif ends_in_loop(path.tokens):
+        elif not path.matcher and ends_in_loop(path.tokens):
             path.finish_reason = "loop"
 
     def _reached_stop(self, tokens: list[int]) -> bool:

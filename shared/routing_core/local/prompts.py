@@ -1,5 +1,8 @@
 """From a conversation to token ids, split where the latent steps go."""
 
+import dataclasses
+import functools
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,16 +27,42 @@ class Prompt:
 
 def encode(tokenizer: Any, request: Request, placement: str | None) -> Prompt:
     """`placement` is the turn that holds the latent steps, or None if there are none."""
+    if request.offered_tools and not renders_tools(tokenizer):
+        cause = "its chat template ignores them" if tokenizer.chat_template else "it has no chat template"
+        raise PromptError(f"{tokenizer.name_or_path!r} cannot call tools: {cause}.")
+    request = _showing_schema(request)
     if not tokenizer.chat_template or request.verbatim:
         return _encode_plain(tokenizer, request, placement)
-    ids = _render(tokenizer, request.messages, request.tools)
-    if request.tools and ids == _render(tokenizer, request.messages, ()):
-        raise PromptError(f"{tokenizer.name_or_path!r} cannot call tools: its chat template ignores them.")
-    if placement == "assistant" and "<|channel|>" in tokenizer.added_tokens_encoder:
-        # gpt-oss writes nothing outside a channel.
-        ids += tokenizer.encode("<|channel|>analysis<|message|>", add_special_tokens=False)
+    ids = _render(tokenizer, request.messages, request.offered_tools)
     split = _end_of_last_turn(tokenizer, request, ids) if placement == "user" else len(ids)
-    return Prompt(ids[:split], ids[split:], len(tokenizer))
+    opening = ""
+    if "<|channel|>" in tokenizer.added_tokens_encoder and (request.forced_tools or request.schema is not None):
+        opening = "<|channel|>final<|message|>"  # gpt-oss writes nothing outside a channel.
+    elif request.forced_tools and "<tool_call>" in str(tokenizer.chat_template):
+        opening = "<tool_call>\n"
+    elif "<|channel|>" in tokenizer.added_tokens_encoder and placement == "assistant":
+        ids += tokenizer.encode("<|channel|>analysis<|message|>", add_special_tokens=False)
+        split = len(ids)
+    return Prompt(ids[:split], ids[split:] + tokenizer.encode(opening, add_special_tokens=False), len(tokenizer))
+
+
+@functools.lru_cache(maxsize=16)
+def renders_tools(tokenizer: Any) -> bool:
+    """A template that has no place for tools drops them without a word."""
+    messages = [{"role": "user", "content": "?"}]
+    function = {"name": "f", "description": "f", "parameters": {"type": "object", "properties": {}}}
+    tools = [{"type": "function", "function": function}]
+    return bool(tokenizer.chat_template) and _render(tokenizer, messages, tools) != _render(tokenizer, messages, ())
+
+
+def _showing_schema(request: Request) -> Request:
+    """A grammar makes the reply valid, but only the schema tells the model what the fields mean."""
+    if request.schema is None or request.forced_tools or request.verbatim:
+        return request
+    note = f"\n\nReply with JSON that meets this schema: {json.dumps(request.schema, ensure_ascii=False)}"
+    *earlier, last = request.messages
+    messages = [*earlier, {**last, "content": last["content"] + note}]
+    return dataclasses.replace(request, messages=messages, text=request.text and f"{request.text}{note}\n")
 
 
 def _render(tokenizer: Any, messages: Sequence[Message], tools: Sequence[dict[str, Any]]) -> list[int]:
@@ -54,7 +83,7 @@ def _end_of_last_turn(tokenizer: Any, request: Request, ids: list[int]) -> int:
     """Templates do not say where a message ends, but what follows it is the same whatever it holds."""
     *earlier, last = request.messages
     filler = "y" if last["content"].rstrip().endswith("x") else "x"
-    other = _render(tokenizer, [*earlier, {**last, "content": f"{last['content']} {filler}"}], request.tools)
+    other = _render(tokenizer, [*earlier, {**last, "content": f"{last['content']} {filler}"}], request.offered_tools)
     if other == ids:
         raise PromptError(f"The model's chat template leaves out {last['role']!r} messages.")
     shared = next(n for n, (a, b) in enumerate(zip(ids[::-1], other[::-1], strict=False)) if a != b)
@@ -69,8 +98,6 @@ def special_ids(tokenizer: Any) -> set[int]:
 
 
 def _encode_plain(tokenizer: Any, request: Request, placement: str | None) -> Prompt:
-    if request.tools:
-        raise PromptError(f"{tokenizer.name_or_path!r} cannot call tools: it has no chat template.")
     text, stop = request.text, ()
     if text is None:
         turns = [f"{message['role'].title()}: {message['content']}\n" for message in request.messages]

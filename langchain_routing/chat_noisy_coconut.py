@@ -1,0 +1,183 @@
+"""A local model, as a chat model and as a text LLM."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
+from langchain_core.callbacks.manager import BaseRunManager
+from langchain_core.language_models import BaseLLM, LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
+from langchain_core.output_parsers import JsonOutputParser, PydanticOutputParser
+from langchain_core.outputs import Generation, LLMResult
+from langchain_core.runnables import Runnable, RunnableParallel, RunnablePassthrough
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_json_schema, convert_to_openai_tool
+from pydantic import BaseModel
+
+from langchain_routing.chat_base import Decision, VerdictChatModel
+from langchain_routing.errors import ModelAbstentionError, as_langchain_errors
+from langchain_routing.isolation import Progress
+from routing_core import Verdict, noisy_coconut
+from routing_core.collecting import report
+from routing_core.conversation import Request
+from routing_core.options import AbstainOptions, LocalOptions
+from routing_core.poll import Outcome
+from routing_core.verdict import KEY
+
+# OpenAI's switches for what a grammar and a vote make so anyway.
+_NO_EFFECT = ("strict", "parallel_tool_calls")
+
+
+class ChatNoisyCoconut(LocalOptions, VerdictChatModel):
+    """NoisyCoconut on a local model. It abstains without a strict majority."""
+
+    @property
+    def _llm_type(self) -> str:
+        return "noisy-coconut"
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        return {**super()._identifying_params, "model": self.model_identity}
+
+    def get_token_ids(self, text: str) -> list[int]:
+        return noisy_coconut.token_ids(self, text)
+
+    def _arguments(
+        self, messages: list[BaseMessage], run: BaseRunManager | None, call: dict[str, Any]
+    ) -> tuple[LocalOptions, Request, noisy_coconut.Progress]:
+        call = {name: value for name, value in call.items() if name not in _NO_EFFECT}
+        request = Request.of(
+            convert_to_openai_messages(messages),
+            tools=call.pop("tools", None) or (),
+            tool_choice=_choice(call.pop("tool_choice", None)),
+            schema=_schema(call.pop("response_format", None)),
+        )
+        options = self.as_options(LocalOptions, **call)
+        return options, request, Progress(run, options.k).reach
+
+    def _decide(self, messages: list[BaseMessage], run: BaseRunManager | None, call: dict[str, Any]) -> Decision:
+        with as_langchain_errors():
+            return _chosen(noisy_coconut.run(*self._arguments(messages, run, call)))
+
+    async def _adecide(
+        self, messages: list[BaseMessage], run: BaseRunManager | None, call: dict[str, Any]
+    ) -> Decision:
+        with as_langchain_errors():
+            return _chosen(await noisy_coconut.arun(*self._arguments(messages, run, call)))
+
+    def bind_tools(
+        self,
+        tools: Sequence[dict[str, Any] | type | Callable[..., Any] | BaseTool],
+        *,
+        tool_choice: Any = None,
+        **kwargs: Any,
+    ) -> Runnable[LanguageModelInput, AIMessage]:
+        return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools], tool_choice=tool_choice, **kwargs)
+
+    def with_structured_output(
+        self,
+        schema: dict[str, Any] | type | None = None,
+        *,
+        include_raw: bool = False,
+        method: str = "json_schema",
+        **kwargs: Any,
+    ) -> Runnable[LanguageModelInput, Any]:
+        """Every method is valid by construction. `json_schema` also serves models that cannot call tools."""
+        if method not in ("json_schema", "json_mode", "function_calling"):
+            raise ValueError(f"method={method!r} is not json_schema, json_mode or function_calling.")
+        if method == "function_calling":
+            return super().with_structured_output(schema or {}, include_raw=include_raw, **kwargs)
+        shape = convert_to_json_schema(schema) if schema else {"type": "object"}
+        model = self.bind(
+            response_format={"type": "json_schema", "json_schema": {"schema": shape}},
+            ls_structured_output_format={"kwargs": {"method": method}, "schema": shape},
+            **kwargs,
+        )
+        parser: Runnable[Any, Any] = JsonOutputParser()
+        if isinstance(schema, type) and issubclass(schema, BaseModel):
+            parser = PydanticOutputParser(pydantic_object=schema)
+        if not include_raw:
+            return model | parser
+        parsed = RunnablePassthrough.assign(parsed=lambda x: parser.invoke(x["raw"]), parsing_error=lambda _: None)
+        unparsed = RunnablePassthrough.assign(parsed=lambda _: None)
+        return RunnableParallel(raw=model) | parsed.with_fallbacks([unparsed], exception_key="parsing_error")
+
+
+def _choice(choice: Any) -> str | None:
+    if isinstance(choice, dict):
+        return str(choice.get("function", choice).get("name") or choice.get("type"))
+    return "any" if choice is True else choice or None
+
+
+def _schema(response_format: Any) -> dict[str, Any] | None:
+    if isinstance(response_format, type):
+        return convert_to_json_schema(response_format)
+    if not response_format or response_format.get("type") == "text":
+        return None
+    if response_format.get("type") == "json_object":
+        return {"type": "object"}
+    return dict(response_format.get("json_schema", {}).get("schema", response_format))
+
+
+def _chosen(outcome: Outcome) -> Decision:
+    verdict, sample = outcome.verdict, outcome.chosen
+    calls = [{"name": c.name, "args": c.arguments, "id": f"call_{uuid.uuid4().hex[:24]}"} for c in sample.tool_calls]
+    metadata = {"model_name": verdict.settings["model"], "finish_reason": "tool_calls" if calls else sample.finish_reason}
+    usage: Any = verdict.usage.model_dump()
+    return AIMessage(sample.text, tool_calls=calls, response_metadata=metadata, usage_metadata=usage), verdict
+
+
+class NoisyCoconutLLM(LocalOptions, AbstainOptions, BaseLLM):
+    """The same model with text in and out. `generate` keeps the verdict in `generation_info`."""
+
+    _unused: ClassVar[frozenset[str]] = VerdictChatModel._unused
+
+    @property
+    def _llm_type(self) -> str:
+        return "noisy-coconut"
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        return {"routing": self.describe(), "model": self.model_identity}
+
+    def get_token_ids(self, text: str) -> list[int]:
+        return noisy_coconut.token_ids(self, text)
+
+    def _options(self, stop: list[str] | None, call: dict[str, Any]) -> tuple[AbstainOptions, LocalOptions]:
+        handling, call = self.for_call(AbstainOptions, call)
+        return handling, self.as_options(LocalOptions, **call, **({"stop": stop} if stop else {}))
+
+    def _generate(
+        self,
+        prompts: list[str],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> LLMResult:
+        handling, options = self._options(stop, kwargs)
+        with as_langchain_errors():
+            return _result([noisy_coconut.run(options, Request.of(text)).verdict for text in prompts], handling)
+
+    async def _agenerate(
+        self,
+        prompts: list[str],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> LLMResult:
+        handling, options = self._options(stop, kwargs)
+        with as_langchain_errors():
+            outcomes = [await noisy_coconut.arun(options, Request.of(text)) for text in prompts]
+        return _result([outcome.verdict for outcome in outcomes], handling)
+
+
+def _result(verdicts: list[Verdict], handling: AbstainOptions) -> LLMResult:
+    generations = []
+    for verdict in verdicts:
+        if verdict.abstained and handling.on_abstain == "raise":
+            raise ModelAbstentionError(verdict)
+        report(verdict)
+        text = handling.abstain_message if verdict.abstained else verdict.text
+        generations.append([Generation(text=text, generation_info={KEY: verdict.to_dict()})])
+    return LLMResult(generations=generations)

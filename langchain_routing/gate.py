@@ -1,0 +1,93 @@
+"""A step that lets an answer through, or withholds it."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.callbacks import AsyncCallbackManagerForChainRun, CallbackManagerForChainRun
+from langchain_core.documents import Document
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.base import RunnableLike, coerce_to_runnable
+
+from langchain_routing.isolation import isolated
+from langchain_routing.messages import find_verdict, get_verdict
+from langchain_routing.outputs import delivered
+from langchain_routing.sources import question_in
+from routing_core import AbstentionError, Verdict
+from routing_core.collecting import collecting
+from routing_core.gate import apply_thresholds
+from routing_core.options import GateOptions
+
+_SOURCE_KEYS = ("context", "documents", "docs", "sources", "source_documents")
+
+
+class ConfidenceGate(Runnable[Any, Any]):
+    """Withholds an answer without a strict majority, or below `min_confidence`, or unsupported by documents.
+
+    After a model (`model | ConfidenceGate()`) it judges the message. Around one (`ConfidenceGate(model)`) it
+    also keeps a withheld answer out of token streams, and can hand the original input to `fallback`.
+    """
+
+    def __init__(
+        self,
+        runnable: RunnableLike[Any, Any] | None = None,
+        *,
+        fallback: RunnableLike[Any, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        if fallback is not None and runnable is None:
+            raise ValueError("A fallback needs the original input: use ConfidenceGate(model, fallback=other).")
+        self.runnable = None if runnable is None else coerce_to_runnable(runnable)
+        self.fallback = None if fallback is None else coerce_to_runnable(fallback)
+        self.options = GateOptions(**options)
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        def call(value: Any, run_manager: CallbackManagerForChainRun, config: RunnableConfig) -> Any:
+            with collecting() as verdicts, isolated(run_manager, config, count_usage=True) as inner:
+                try:
+                    output = self.runnable.invoke(value, inner, **kwargs) if self.runnable else value
+                except AbstentionError as error:
+                    output = self._caught(error)
+            verdict = self._judge(value, output, verdicts)
+            if verdict.abstained and self.fallback:
+                return self.fallback.invoke(value, config, **kwargs)
+            return delivered(output, verdict, self.options)
+
+        return self._call_with_config(call, input, config)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        async def call(value: Any, run_manager: AsyncCallbackManagerForChainRun, config: RunnableConfig) -> Any:
+            with collecting() as verdicts, isolated(run_manager, config, count_usage=True) as inner:
+                try:
+                    output = await self.runnable.ainvoke(value, inner, **kwargs) if self.runnable else value
+                except AbstentionError as error:
+                    output = self._caught(error)
+            verdict = await asyncio.to_thread(self._judge, value, output, verdicts)
+            if verdict.abstained and self.fallback:
+                return await self.fallback.ainvoke(value, config, **kwargs)
+            return delivered(output, verdict, self.options)
+
+        return await self._acall_with_config(call, input, config)
+
+    def _caught(self, error: AbstentionError) -> Verdict:
+        if self.fallback is None:
+            raise error
+        return error.verdict
+
+    def _judge(self, value: Any, output: Any, collected: list[Verdict]) -> Verdict:
+        # A parser drops the verdict, and then the last model call is the one that answered.
+        verdict = find_verdict(output) or (collected[-1] if collected else get_verdict(output))
+        sources = _sources(output)
+        sources = _sources(value) if sources is None else sources
+        return apply_thresholds(verdict, self.options, majority=True, sources=sources, question=question_in(value))
+
+
+def _sources(value: Any) -> list[str] | None:
+    if not isinstance(value, Mapping):
+        return None
+    for name, item in value.items():
+        items = item if isinstance(item, list | tuple) else [item]
+        is_documents = bool(items) and all(isinstance(each, Document) for each in items)
+        if is_documents or (name in _SOURCE_KEYS and all(isinstance(each, str) for each in items)):
+            return [each.page_content if isinstance(each, Document) else each for each in items]
+    return None

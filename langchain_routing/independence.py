@@ -1,0 +1,145 @@
+"""Copying a Runnable so that each call to it is a fresh sample."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.globals import get_llm_cache
+from langchain_core.language_models import BaseLanguageModel
+from langchain_core.outputs import LLMResult
+from langchain_core.runnables import Runnable, RunnableLambda
+from langchain_core.runnables.base import RunnableBindingBase
+from pydantic import BaseModel
+
+from routing_core import DependentSamplesError
+from routing_core.independence import (
+    SAMPLING_TEMPERATURE,
+    applied,
+    changes_for,
+    require_independent,
+    settings_for,
+    temperature_for,
+)
+from routing_core.options import RoutingOptions
+
+
+def independent(node: Any, options: RoutingOptions) -> Any:
+    """`node` itself if it samples freely already. The user's objects are never changed."""
+    if isinstance(node, BaseLanguageModel):
+        return _model(node, options)
+    if isinstance(node, RunnableLambda):
+        for model in (model for dependency in node.deps for model in models_in(dependency)):
+            require_independent(type(model).__name__, vars(model), options)
+            if _cached(model) and options.k > 1:
+                raise _cache_error(type(model).__name__)
+        return node
+    if isinstance(node, list | tuple | dict):
+        before = list(node.values() if isinstance(node, dict) else node)
+        after = [independent(item, options) for item in before]
+        if all(new is old for new, old in zip(after, before, strict=True)):
+            return node
+        return dict(zip(node, after, strict=True)) if isinstance(node, dict) else type(node)(after)
+    changes = {name: new for name, old in _parts(node) if (new := independent(old, options)) is not old}
+    if isinstance(node, RunnableBindingBase) and any(models_in(node.bound)):
+        changes |= {"kwargs": applied(node.kwargs, fixed)} if (fixed := changes_for(node.kwargs, options)) else {}
+    return node.model_copy(update=changes) if changes else node
+
+
+def models_in(node: Any) -> Iterator[BaseLanguageModel[Any]]:
+    if isinstance(node, BaseLanguageModel):
+        yield node
+    elif isinstance(node, list | tuple | dict):
+        for item in node.values() if isinstance(node, dict) else node:
+            yield from models_in(item)
+    else:
+        for _, part in _parts(node):
+            yield from models_in(part)
+
+
+def model_name(runnable: Runnable[Any, Any]) -> str:
+    def name(model: Any) -> str:
+        given = (getattr(model, field, None) for field in ("model_name", "model", "model_id"))
+        return next((value for value in given if isinstance(value, str) and value), type(model).__name__)
+
+    return ", ".join(dict.fromkeys(map(name, models_in(runnable)))) or runnable.get_name()
+
+
+def _parts(node: Any) -> Iterator[tuple[str, Any]]:
+    """The fields of a composed Runnable that lead to other Runnables."""
+    if isinstance(node, Runnable) and isinstance(node, BaseModel):
+        yield from ((name, value) for name, value in vars(node).items() if _holds_runnable(value))
+
+
+def _holds_runnable(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        # One item tells, and a retriever's list of documents can be long.
+        return _holds_runnable(next(iter(value.values() if isinstance(value, dict) else value), None))
+    return isinstance(value, Runnable)
+
+
+def _cached(model: BaseLanguageModel[Any]) -> bool:
+    return model.cache is not False and (model.cache is not None or get_llm_cache() is not None)
+
+
+def _cache_error(name: str) -> DependentSamplesError:
+    return DependentSamplesError(
+        f"{name} runs inside a function with a cache, so its samples would be copies of one reply. "
+        "Give it cache=False, or wrap the model itself."
+    )
+
+
+def _model(model: BaseLanguageModel[Any], options: RoutingOptions) -> Runnable[Any, Any]:
+    inner = getattr(model, "llm", model)
+    if type(inner).__name__ == "HuggingFacePipeline":
+        changes, arguments = {}, _pipeline_arguments(inner, options)
+    else:
+        changes, arguments = settings_for(vars(model), options)
+    if _cached(model):
+        changes["cache"] = False
+    if getattr(model, "streaming", False) is True:
+        changes["streaming"] = False  # The model's own callbacks would get every path's tokens.
+    copy = model.model_copy(update=changes) if changes else model
+    return copy.bind(**arguments) if arguments else copy
+
+
+def _pipeline_arguments(llm: Any, options: RoutingOptions) -> dict[str, Any]:
+    """A transformers pipeline is greedy and echoes its prompt, unless each call says otherwise."""
+    config = llm.pipeline.generation_config
+    own = {name: getattr(config, name, None) for name in ("temperature", "top_k", "top_p")}
+    own |= {**llm.pipeline._forward_params, **(llm.pipeline_kwargs or {})}
+    arguments: dict[str, Any] = {"return_full_text": False} if llm.pipeline.task == "text-generation" else {}
+    if options.k > 1:
+        arguments |= {"do_sample": True, "temperature": temperature_for(own["temperature"], options)}
+        arguments["temperature"] = arguments["temperature"] or SAMPLING_TEMPERATURE
+        arguments |= {name: free for name, free in (("top_k", 0), ("top_p", 1.0)) if name in changes_for(own, options)}
+    if options.tokens_per_path:
+        arguments["max_new_tokens"] = options.tokens_per_path
+    return {"pipeline_kwargs": arguments}
+
+
+class Witness(BaseCallbackHandler):
+    """Watches one path's model calls: for what `invoke` drops, and for models that no copy could reach."""
+
+    raise_error = True
+    run_inline = True
+
+    def __init__(self, options: RoutingOptions, *, reached: bool) -> None:
+        self._options, self._reached = options, reached
+        self.results: list[LLMResult] = []
+
+    def on_chat_model_start(self, serialized: dict[str, Any], messages: Any, **kwargs: Any) -> None:
+        self.on_llm_start(serialized, messages, **kwargs)
+
+    def on_llm_start(self, serialized: dict[str, Any], prompts: Any, **kwargs: Any) -> None:
+        if not self._reached:
+            traced = {"temperature": (kwargs.get("metadata") or {}).get("ls_temperature")}
+            settings = {**traced, **(kwargs.get("invocation_params") or {})}
+            require_independent((serialized or {}).get("name", "A model"), settings, self._options)
+
+    def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
+        self.results.append(response)
+        for generation in (generation for group in response.generations for generation in group):
+            usage = getattr(getattr(generation, "message", None), "usage_metadata", None) or {}
+            # This is how LangChain marks a reply from its cache.
+            if not self._reached and self._options.k > 1 and usage.get("total_cost") == 0:
+                raise _cache_error("A model")

@@ -1,0 +1,81 @@
+"""Either method on a model in this process."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from routing_core.conversation import Request
+from routing_core.options import LocalOptions
+from routing_core.poll import Outcome
+from routing_core.verdict import Verdict
+
+Progress = Callable[[int, int], None]
+"""Called with the number of paths finished and of tokens written."""
+
+# Requests queue for the model here, and not in the loop's own executor, which they would starve.
+_waiting = ThreadPoolExecutor(max_workers=32, thread_name_prefix="routing")
+
+
+class NoisyCoconut:
+    """Branches k paths with noise in latent space, votes, and abstains without a strict majority.
+
+    `options` are the fields of `LocalOptions`. The model loads on first use, once for the process.
+    """
+
+    def __init__(self, model: Any, k: int | None = None, **options: Any) -> None:
+        self.options = LocalOptions(model=model, **({} if k is None else {"k": k}), **options)
+
+    def generate(
+        self, prompt: str | Sequence[Mapping[str, Any]], seed: int | None = None, **request: Any
+    ) -> Verdict:
+        """`request` may hold `tools` and `tool_choice` in OpenAI's shape, or a JSON `schema`."""
+        return run(self._seeded(seed), Request.of(prompt, **request)).verdict
+
+    async def agenerate(
+        self, prompt: str | Sequence[Mapping[str, Any]], seed: int | None = None, **request: Any
+    ) -> Verdict:
+        return (await arun(self._seeded(seed), Request.of(prompt, **request))).verdict
+
+    def _seeded(self, seed: int | None) -> LocalOptions:
+        return self.options if seed is None else self.options.as_options(LocalOptions, seed=seed)
+
+
+def run(
+    options: LocalOptions,
+    request: Request,
+    progress: Progress | None = None,
+    cancelled: threading.Event | None = None,
+) -> Outcome:
+    from routing_core.local.generation import Generation
+
+    return Generation(options, request, progress, cancelled or threading.Event()).run()
+
+
+async def arun(options: LocalOptions, request: Request, progress: Progress | None = None) -> Outcome:
+    cancelled = threading.Event()
+    try:
+        return await asyncio.get_running_loop().run_in_executor(_waiting, run, options, request, progress, cancelled)
+    finally:
+        cancelled.set()
+
+
+def context_window(options: LocalOptions) -> int | None:
+    """Loads the model's configuration, but not its weights."""
+    from routing_core.local.loading import load
+
+    return load(options).context_window
+
+
+def token_ids(options: LocalOptions, text: str) -> list[int]:
+    from routing_core.local.loading import load
+
+    return list(load(options).tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+
+def calls_tools(options: LocalOptions) -> bool:
+    from routing_core.local.loading import load
+    from routing_core.local.prompts import renders_tools
+
+    return renders_tools(load(options).tokenizer)

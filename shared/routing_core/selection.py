@@ -1,0 +1,52 @@
+"""Choosing one reply: Algorithm 1 of the routing paper, its ablations, and consensus."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from routing_core.embedding import embed
+from routing_core.options import DecisionOptions
+from routing_core.sample import Sample
+
+# Scores that differ only by rounding are ties, which the earliest path wins.
+_DECIMALS = 9
+
+
+def select(
+    samples: Sequence[Sample], usable: list[int], leaders: list[int], options: DecisionOptions
+) -> tuple[int, dict[int, float]]:
+    """The chosen index, and the routing score of each usable path if they were embedded.
+
+    `leaders` are the members of the largest group, or of all that tie for largest.
+    """
+    if options.select == "random":
+        return usable[np.random.default_rng(options.seed).integers(len(usable))], {}
+    candidates = leaders if options.select in ("consensus", "vote") else usable
+    texts = [samples[index].as_text() for index in usable]
+    states = [state for index in usable if (state := samples[index].state) is not None]
+    nothing_to_choose = len({samples[index].as_text() for index in candidates}) == 1
+    if options.select == "vote":
+        return candidates[0], {}
+    if options.embedder is None and len(states) == len(usable):
+        vectors = np.stack(states).astype(np.float64)
+    elif options.embedder is None and len(set(texts)) == 1:
+        vectors = np.ones((len(texts), 1))
+    elif options.embedder is None and nothing_to_choose:
+        return candidates[0], {}
+    else:
+        vectors = embed(texts, options.embedder)
+    similarity = similarities(vectors, normalise=options.select != "dot")
+    scores = dict(zip(usable, similarity.sum(axis=1).round(_DECIMALS).tolist(), strict=True))
+    rows = [usable.index(index) for index in candidates]
+    within = dict(zip(candidates, similarity[np.ix_(rows, rows)].sum(axis=1).round(_DECIMALS), strict=True))
+    return max(candidates, key=lambda index: (within[index], scores[index], -index)), scores
+
+
+def similarities(vectors: NDArray[np.float64], *, normalise: bool) -> NDArray[np.float64]:
+    """Between every two rows, with zero for a row and itself."""
+    if normalise:
+        vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-300)
+    products = vectors @ vectors.T
+    np.fill_diagonal(products, 0)
+    return products
