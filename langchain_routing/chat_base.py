@@ -28,7 +28,9 @@ class VerdictChatModel(BaseChatModel, PathOptions, AbstainOptions):
     _guard: ToolOptions | None = None
 
     @abc.abstractmethod
-    def _decide(self, messages: list[BaseMessage], run: BaseRunManager | None, call: dict[str, Any]) -> Decision:
+    def _decide(
+        self, messages: list[BaseMessage], run: BaseRunManager | None, call: dict[str, Any]
+    ) -> Decision:
         """The chosen reply, with summed usage, and its verdict."""
 
     @abc.abstractmethod
@@ -62,7 +64,11 @@ class VerdictChatModel(BaseChatModel, PathOptions, AbstainOptions):
         message, verdict = decision
         if self._guard:
             verdict = guard_tools(verdict, self._guard, [call["name"] for call in message.tool_calls])
-        shown = abstention(message, verdict, handling.abstain_message) if verdict.abstained else with_verdict(message, verdict)
+        shown = (
+            abstention(message, verdict, handling.abstain_message)
+            if verdict.abstained
+            else with_verdict(message, verdict)
+        )
         if verdict.abstained and handling.on_abstain == "raise":
             raise ModelAbstentionError(verdict, shown, with_verdict(message, verdict))
         # The token event and the final message must share an id, or LangGraph streams both.
@@ -70,13 +76,21 @@ class VerdictChatModel(BaseChatModel, PathOptions, AbstainOptions):
         return shown
 
     def _reply(
-        self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, arguments: dict[str, Any]
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None,
+        run: BaseRunManager | None,
+        arguments: dict[str, Any],
     ) -> AIMessage:
         handling, call = self._prepare(messages, stop, arguments)
         return self._deliver(self._decide(messages, run, call), handling, run)
 
     async def _areply(
-        self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, arguments: dict[str, Any]
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None,
+        run: BaseRunManager | None,
+        arguments: dict[str, Any],
     ) -> AIMessage:
         handling, call = self._prepare(messages, stop, arguments)
         return self._deliver(await self._adecide(messages, run, call), handling, run)
@@ -90,7 +104,9 @@ class VerdictChatModel(BaseChatModel, PathOptions, AbstainOptions):
     ) -> ChatResult:
         message = self._reply(messages, stop, run_manager, kwargs)
         if run_manager and run_manager.handlers:
-            run_manager.on_llm_new_token(str(message.text), chunk=ChatGenerationChunk(message=to_chunk(message)))
+            run_manager.on_llm_new_token(
+                str(message.text), chunk=ChatGenerationChunk(message=to_chunk(message))
+            )
         return ChatResult(generations=[ChatGeneration(message=message)])
 
     async def _agenerate(

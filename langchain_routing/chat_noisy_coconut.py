@@ -56,7 +56,9 @@ class ChatNoisyCoconut(LocalOptions, VerdictChatModel):
         options = self.as_options(LocalOptions, **call)
         return options, request, Progress(run, options.k).reach
 
-    def _decide(self, messages: list[BaseMessage], run: BaseRunManager | None, call: dict[str, Any]) -> Decision:
+    def _decide(
+        self, messages: list[BaseMessage], run: BaseRunManager | None, call: dict[str, Any]
+    ) -> Decision:
         with as_langchain_errors():
             return _chosen(noisy_coconut.run(*self._arguments(messages, run, call)))
 
@@ -73,7 +75,9 @@ class ChatNoisyCoconut(LocalOptions, VerdictChatModel):
         tool_choice: Any = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools], tool_choice=tool_choice, **kwargs)
+        return self.bind(
+            tools=[convert_to_openai_tool(tool) for tool in tools], tool_choice=tool_choice, **kwargs
+        )
 
     def with_structured_output(
         self,
@@ -99,7 +103,9 @@ class ChatNoisyCoconut(LocalOptions, VerdictChatModel):
             parser = PydanticOutputParser(pydantic_object=schema)
         if not include_raw:
             return model | parser
-        parsed = RunnablePassthrough.assign(parsed=lambda x: parser.invoke(x["raw"]), parsing_error=lambda _: None)
+        parsed = RunnablePassthrough.assign(
+            parsed=lambda x: parser.invoke(x["raw"]), parsing_error=lambda _: None
+        )
         unparsed = RunnablePassthrough.assign(parsed=lambda _: None)
         return RunnableParallel(raw=model) | parsed.with_fallbacks([unparsed], exception_key="parsing_error")
 
@@ -122,8 +128,14 @@ def _schema(response_format: Any) -> dict[str, Any] | None:
 
 def _chosen(outcome: Outcome) -> Decision:
     verdict, sample = outcome.verdict, outcome.chosen
-    calls = [{"name": c.name, "args": c.arguments, "id": f"call_{uuid.uuid4().hex[:24]}"} for c in sample.tool_calls]
-    metadata = {"model_name": verdict.settings["model"], "finish_reason": "tool_calls" if calls else sample.finish_reason}
+    calls = [
+        {"name": c.name, "args": c.arguments, "id": f"call_{uuid.uuid4().hex[:24]}"}
+        for c in sample.tool_calls
+    ]
+    metadata = {
+        "model_name": verdict.settings["model"],
+        "finish_reason": "tool_calls" if calls else sample.finish_reason,
+    }
     usage: Any = verdict.usage.model_dump()
     return AIMessage(sample.text, tool_calls=calls, response_metadata=metadata, usage_metadata=usage), verdict
 
@@ -157,7 +169,9 @@ class NoisyCoconutLLM(LocalOptions, AbstainOptions, BaseLLM):
     ) -> LLMResult:
         handling, options = self._options(stop, kwargs)
         with as_langchain_errors():
-            return _result([noisy_coconut.run(options, Request.of(text)).verdict for text in prompts], handling)
+            return _result(
+                [noisy_coconut.run(options, Request.of(text)).verdict for text in prompts], handling
+            )
 
     async def _agenerate(
         self,

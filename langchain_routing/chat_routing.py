@@ -53,9 +53,13 @@ class ChatRouting(VerdictChatModel, RoutingOptions):
     ) -> tuple[fanout.Source, RoutingOptions]:
         options, arguments = self.for_call(RoutingOptions, call)
         sampler = Sampler(self.llm, messages, options, arguments, run, as_model=True)
-        return sampler.source(try_n=not self._ignores_n, on_n_failed=lambda: self._ignores_n.add(True)), options
+        return sampler.source(
+            try_n=not self._ignores_n, on_n_failed=lambda: self._ignores_n.add(True)
+        ), options
 
-    def _decide(self, messages: list[BaseMessage], run: BaseRunManager | None, call: dict[str, Any]) -> Decision:
+    def _decide(
+        self, messages: list[BaseMessage], run: BaseRunManager | None, call: dict[str, Any]
+    ) -> Decision:
         return self._chosen(fanout.sample(*self._source(messages, run, call)))
 
     async def _adecide(
@@ -68,7 +72,10 @@ class ChatRouting(VerdictChatModel, RoutingOptions):
         if not isinstance(message, AIMessage):
             raise TypeError(f"llm gave a {type(message).__name__}, not a message. Use with_routing for it.")
         metadata = {"model_name": self.model_name, "finish_reason": outcome.chosen.finish_reason}
-        update = {"response_metadata": metadata | message.response_metadata, "usage_metadata": summed_usage(outcome.samples)}
+        update = {
+            "response_metadata": metadata | message.response_metadata,
+            "usage_metadata": summed_usage(outcome.samples),
+        }
         return message.model_copy(update=update), outcome.verdict
 
     def get_num_tokens_from_messages(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> int:

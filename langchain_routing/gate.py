@@ -36,7 +36,9 @@ class ConfidenceGate(Runnable[Any, Any]):
         **options: Any,
     ) -> None:
         if fallback is not None and runnable is None:
-            raise ValueError("A fallback needs the original input: use ConfidenceGate(model, fallback=other).")
+            raise ValueError(
+                "A fallback needs the original input: use ConfidenceGate(model, fallback=other)."
+            )
         self.runnable = None if runnable is None else coerce_to_runnable(runnable)
         self.fallback = None if fallback is None else coerce_to_runnable(fallback)
         self.options = GateOptions(**options)
@@ -56,7 +58,9 @@ class ConfidenceGate(Runnable[Any, Any]):
         return self._call_with_config(call, input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        async def call(value: Any, run_manager: AsyncCallbackManagerForChainRun, config: RunnableConfig) -> Any:
+        async def call(
+            value: Any, run_manager: AsyncCallbackManagerForChainRun, config: RunnableConfig
+        ) -> Any:
             with collecting() as verdicts, isolated(run_manager, config, count_usage=True) as inner:
                 try:
                     output = await self.runnable.ainvoke(value, inner, **kwargs) if self.runnable else value
@@ -79,7 +83,9 @@ class ConfidenceGate(Runnable[Any, Any]):
         verdict = find_verdict(output) or (collected[-1] if collected else get_verdict(output))
         sources = _sources(output)
         sources = _sources(value) if sources is None else sources
-        return apply_thresholds(verdict, self.options, majority=True, sources=sources, question=question_in(value))
+        return apply_thresholds(
+            verdict, self.options, majority=True, sources=sources, question=question_in(value)
+        )
 
 
 def _sources(value: Any) -> list[str] | None:

@@ -41,7 +41,9 @@ def independent(node: Any, options: RoutingOptions) -> Any:
         return dict(zip(node, after, strict=True)) if isinstance(node, dict) else type(node)(after)
     changes = {name: new for name, old in _parts(node) if (new := independent(old, options)) is not old}
     if isinstance(node, RunnableBindingBase) and any(models_in(node.bound)):
-        changes |= {"kwargs": applied(node.kwargs, fixed)} if (fixed := changes_for(node.kwargs, options)) else {}
+        changes |= (
+            {"kwargs": applied(node.kwargs, fixed)} if (fixed := changes_for(node.kwargs, options)) else {}
+        )
     return node.model_copy(update=changes) if changes else node
 
 
@@ -111,7 +113,9 @@ def _pipeline_arguments(llm: Any, options: RoutingOptions) -> dict[str, Any]:
     if options.k > 1:
         arguments |= {"do_sample": True, "temperature": temperature_for(own["temperature"], options)}
         arguments["temperature"] = arguments["temperature"] or SAMPLING_TEMPERATURE
-        arguments |= {name: free for name, free in (("top_k", 0), ("top_p", 1.0)) if name in changes_for(own, options)}
+        arguments |= {
+            name: free for name, free in (("top_k", 0), ("top_p", 1.0)) if name in changes_for(own, options)
+        }
     if options.tokens_per_path:
         arguments["max_new_tokens"] = options.tokens_per_path
     return {"pipeline_kwargs": arguments}

@@ -36,7 +36,9 @@ def isolated(
     kinds = (BaseTracer, AsyncBaseTracer, *([UsageMetadataCallbackHandler] if count_usage else []))
     inherited = run.inheritable_handlers if run else []
     kept = [h for h in inherited if isinstance(h, kinds) and not isinstance(h, _StreamingCallbackHandler)]
-    manager = CallbackManager([*kept, *handlers], [*kept, *handlers], parent_run_id=run.run_id if run else None)
+    manager = CallbackManager(
+        [*kept, *handlers], [*kept, *handlers], parent_run_id=run.run_id if run else None
+    )
     outer = ensure_config(config)
     inner: RunnableConfig = {**outer, "callbacks": manager}
     for name in ("run_id", "run_name"):

@@ -39,7 +39,9 @@ def find_verdict(result: Any) -> Verdict | None:
     if isinstance(result, LLMResult):
         return find_verdict(result.generations[0][0]) if len(result.generations) == 1 else None
     if isinstance(result, Mapping):
-        found = (find_verdict(value) for value in reversed(list(result.values())) if isinstance(value, AIMessage))
+        found = (
+            find_verdict(value) for value in reversed(list(result.values())) if isinstance(value, AIMessage)
+        )
         return Verdict.find(result) or find_verdict(result.get("messages")) or next(filter(None, found), None)
     if isinstance(result, list | tuple):
         return find_verdict(next((item for item in reversed(result) if isinstance(item, AIMessage)), None))
@@ -83,7 +85,9 @@ def abstention(withheld: AIMessage, verdict: Verdict, text: str) -> AIMessage:
     """A new message, since blocks, arguments and log-probabilities would each give the reply away."""
     name = withheld.response_metadata.get("model_name") or verdict.settings.get("model")
     metadata = {"model_name": name, "finish_reason": "stop", KEY: verdict.to_dict()}
-    return AIMessage(text, response_metadata=metadata, usage_metadata=withheld.usage_metadata, name=withheld.name)
+    return AIMessage(
+        text, response_metadata=metadata, usage_metadata=withheld.usage_metadata, name=withheld.name
+    )
 
 
 def to_chunk(message: AIMessage) -> AIMessageChunk:

@@ -30,7 +30,9 @@ class ConfidenceMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         super().__init__()
         self.fallback = fallback
         self.options = AgentOptions(**{n: v for n, v in options.items() if n in AgentOptions.model_fields})
-        self._sampling = {n: v for n, v in options.items() if n not in AgentOptions.model_fields or n == "entailer"}
+        self._sampling = {
+            n: v for n, v in options.items() if n not in AgentOptions.model_fields or n == "entailer"
+        }
         RoutingOptions(**self._sampling)
         self._ignores_n: set[bool] = set()
 
@@ -45,7 +47,9 @@ class ConfidenceMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         return self._on_doubt(doubt, request)
 
     async def awrap_model_call(
-        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any] | AIMessage:
         for attempt in self._attempts(request):
             try:
@@ -90,7 +94,10 @@ class ConfidenceMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
 
 
 def _tool_names(request: ModelRequest[Any]) -> set[str]:
-    return {tool.get("function", tool).get("name", "") if isinstance(tool, dict) else tool.name for tool in request.tools}
+    return {
+        tool.get("function", tool).get("name", "") if isinstance(tool, dict) else tool.name
+        for tool in request.tools
+    }
 
 
 def _checked(response: ModelResponse[Any]) -> ModelResponse[Any]:
@@ -110,13 +117,17 @@ def _ask(placeholder: Any) -> dict[str, Any]:
     answer = interrupt(
         {
             "action_requests": [{"name": c["name"], "args": c["args"], "description": why} for c in calls],
-            "review_configs": [{"action_name": c["name"], "allowed_decisions": ["approve", "reject"]} for c in calls],
+            "review_configs": [
+                {"action_name": c["name"], "allowed_decisions": ["approve", "reject"]} for c in calls
+            ],
         }
     )
     decisions = answer.get("decisions", []) if isinstance(answer, dict) else []
     kinds = [decision.get("type") if isinstance(decision, dict) else None for decision in decisions]
     if len(kinds) != len(calls) or not set(kinds) <= {"approve", "reject"}:
-        raise ValueError(f'Resume with {{"decisions": [...]}}: {{"type": "approve" or "reject"}} for each of {len(calls)} calls.')
+        raise ValueError(
+            f'Resume with {{"decisions": [...]}}: {{"type": "approve" or "reject"}} for each of {len(calls)} calls.'
+        )
     refusals = [
         ToolMessage(
             decision.get("message") or "A person rejected this call, so it did not run. Do not retry it.",

@@ -15,7 +15,9 @@ from routing_core.verdict import KEY
 
 def delivered(output: Any, verdict: Verdict, options: AbstainOptions) -> Any:
     """The output, or the abstention in its type. A type that cannot hold a sentence raises."""
-    key = answer_key(output) or ("output" if isinstance(output, dict) and output.keys() == {"output", KEY} else None)
+    key = answer_key(output) or (
+        "output" if isinstance(output, dict) and output.keys() == {"output", KEY} else None
+    )
     reply = output[key] if key else output
     if not verdict.abstained:
         reply = with_verdict(reply, verdict) if isinstance(reply, AIMessage) else reply

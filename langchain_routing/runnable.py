@@ -60,7 +60,9 @@ class RoutedRunnable(Runnable[Input, Any]):
         return self._call_with_config(call, input, config)
 
     async def ainvoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        async def call(value: Input, run_manager: AsyncCallbackManagerForChainRun, config: RunnableConfig) -> Any:
+        async def call(
+            value: Input, run_manager: AsyncCallbackManagerForChainRun, config: RunnableConfig
+        ) -> Any:
             source, options = self._source(value, kwargs, run_manager, config)
             return self._output(await fanout.asample(source, options), options)
 
@@ -73,7 +75,9 @@ class RoutedRunnable(Runnable[Input, Any]):
             require_text([value])
         options, arguments = self.options.for_call(_Options, call)
         sampler = Sampler(self.runnable, value, options, arguments, run, config, as_model=False)
-        return sampler.source(try_n=not self._ignores_n, on_n_failed=lambda: self._ignores_n.add(True)), options
+        return sampler.source(
+            try_n=not self._ignores_n, on_n_failed=lambda: self._ignores_n.add(True)
+        ), options
 
     def _output(self, outcome: Outcome, options: _Options) -> Any:
         # When every path was empty, any of them shows what type of output this is.

@@ -1,6 +1,5 @@
 """A Runnable with its input, as a source of samples for the core."""
 
-import asyncio
 import dataclasses
 import json
 from collections.abc import Callable, Mapping
@@ -20,7 +19,7 @@ from langchain_routing.isolation import Progress, isolated
 from langchain_routing.messages import to_sample
 from routing_core.collecting import collecting
 from routing_core.conversation import last_question
-from routing_core.fanout import Source
+from routing_core.fanout import Source, in_thread
 from routing_core.independence import applied, changes_for
 from routing_core.options import RoutingOptions
 from routing_core.sample import Sample, finish_reason
@@ -97,7 +96,7 @@ class Sampler:
             with self._isolated(witness) as config, collecting() as verdicts:
                 output = await self._runnable.ainvoke(self._value, config, **self._call_arguments(n))
         except NotImplementedError:  # ChatHuggingFace has no async call for a local pipeline.
-            return await asyncio.to_thread(self._draw, n)
+            return await in_thread(self._draw, n)
         samples = _samples(output, witness.results, n, any(verdict.abstained for verdict in verdicts[-1:]))
         await self._progress.aadvance(len(samples))
         return samples
@@ -120,11 +119,20 @@ def _samples(output: Any, results: list[LLMResult], n: int, abstained: bool) -> 
         # Each reply of the call reports the usage of them all.
         updates = [{"response_metadata": {**shared, **message.response_metadata}} for message in messages]
         updates[1:] = [{**update, "usage_metadata": None} for update in updates[1:]]
-        return [_sample(message.model_copy(update=update)) for message, update in zip(messages, updates, strict=True)]
+        return [
+            _sample(message.model_copy(update=update))
+            for message, update in zip(messages, updates, strict=True)
+        ]
     sample = _sample(output)
     if not isinstance(output, BaseMessage) and last:
         # A parser has dropped how the reply ended, and what it cost.
-        calls = [g.message for r in results for gs in r.generations for g in gs[:1] if isinstance(g, ChatGeneration)]
+        calls = [
+            g.message
+            for r in results
+            for gs in r.generations
+            for g in gs[:1]
+            if isinstance(g, ChatGeneration)
+        ]
         heard = [_sample(message) for message in calls]
         sample = dataclasses.replace(
             sample,
@@ -144,7 +152,11 @@ def _sample(output: Any) -> Sample:
     answer = answer_key(output)
     if answer is not None:
         return dataclasses.replace(_sample(output[answer]), raw=output)
-    if isinstance(output, Mapping) and (messages := output.get("messages")) and isinstance(messages[-1], AIMessage):
+    if (
+        isinstance(output, Mapping)
+        and (messages := output.get("messages"))
+        and isinstance(messages[-1], AIMessage)
+    ):
         return dataclasses.replace(_sample(messages[-1]), raw=output)
     return Sample(json.dumps(to_jsonable_python(output, fallback=repr), ensure_ascii=False), raw=output)
 
@@ -155,6 +167,8 @@ def answer_key(output: Any) -> str | None:
         return None
     if isinstance(output.get("raw"), AIMessage):
         return "raw"
-    has_documents = any(isinstance(item, list) and item and isinstance(item[0], Document) for item in output.values())
+    has_documents = any(
+        isinstance(item, list) and item and isinstance(item[0], Document) for item in output.values()
+    )
     keys = [key for key in ANSWER_KEYS if key in output]
     return next((key for key in keys if has_documents or isinstance(output[key], AIMessage)), None)

@@ -16,11 +16,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from routing_core.errors import CalibrationError
 from routing_core.verdict import Verdict
 
-Signal = Literal["agreement", "margin", "logprob", "self_check", "support"]
+Signal = Literal["agreement", "margin", "logprob", "length", "copied", "support"]
 Rate = Annotated[float, Field(ge=0, le=1)]
 Floats = NDArray[np.float64]
 
-_SIGNALS: tuple[Signal, ...] = ("agreement", "margin", "logprob", "self_check", "support")
+_SIGNALS: tuple[Signal, ...] = ("agreement", "margin", "logprob", "length", "copied", "support")
 # The score has a few weights to learn, while the guarantee needs every row it can get.
 _FITTING_SHARE = 1 / 3
 
@@ -90,7 +90,9 @@ class Calibrator(BaseModel):
             max_error=max_error,
             delta=delta,
             best_error=best,
-            coverage=0.0 if threshold is None else float((scores[test] >= threshold).sum() / (~fitting).sum()),
+            coverage=0.0
+            if threshold is None
+            else float((scores[test] >= threshold).sum() / (~fitting).sum()),
             rows=len(rows),
         )
 
@@ -109,7 +111,11 @@ class Calibrator(BaseModel):
         if verdict.abstained or verdict.answer is None:
             return False
         chance = self.probability(verdict)
-        return self.threshold is not None and chance >= self.threshold and verdict.agreement >= self.min_agreement
+        return (
+            self.threshold is not None
+            and chance >= self.threshold
+            and verdict.agreement >= self.min_agreement
+        )
 
     def check_settings(self, settings: dict[str, Any]) -> None:
         if difference := _difference(self.settings, settings):
@@ -129,14 +135,18 @@ class Calibrator(BaseModel):
         except ValidationError as error:
             problem = error.errors()[0]
             where = ".".join(map(str, problem["loc"])) or "contents"
-            raise CalibrationError(f"{path} is not a version 1 calibrator: {where}: {problem['msg']}.") from None
+            raise CalibrationError(
+                f"{path} is not a version 1 calibrator: {where}: {problem['msg']}."
+            ) from None
         except (OSError, ValueError) as error:
             raise CalibrationError(f"Cannot read the calibrator {path}: {error}") from error
 
 
 def _difference(fitted: dict[str, Any], given: dict[str, Any]) -> str:
     # Both choose the largest group's answer; they differ only in which wording of it they return.
-    fitted, given = ({**s, "select": "vote"} if s.get("select") == "consensus" else s for s in (fitted, given))
+    fitted, given = (
+        {**s, "select": "vote"} if s.get("select") == "consensus" else s for s in (fitted, given)
+    )
     changed = [name for name in fitted if fitted[name] != given.get(name)]
     return "; ".join(f"{name}={fitted[name]!r}, not {given.get(name)!r}" for name in changed)
 
@@ -148,15 +158,21 @@ def _checked(
     if not (0 < max_error < 1 and 0 < delta < 1):
         raise CalibrationError("max_error and delta must lie between 0 and 1.")
     if not rows or len(rows) != len(labels):
-        raise CalibrationError(f"Each verdict needs a label; got {len(rows)} verdicts and {len(labels)} labels.")
+        raise CalibrationError(
+            f"Each verdict needs a label; got {len(rows)} verdicts and {len(labels)} labels."
+        )
     asked = [row for row in rows if row.settings] or rows
     for index, (row, label) in enumerate(zip(rows, labels, strict=True)):
         if label not in (True, False):
             raise CalibrationError(f"correct[{index}] is {label!r}, not True or False.")
         if row.calibrated:
-            raise CalibrationError(f"Verdict {index} has been through a calibrator; collect verdicts without one.")
+            raise CalibrationError(
+                f"Verdict {index} has been through a calibrator; collect verdicts without one."
+            )
         if row.settings and (difference := _difference(asked[0].settings, row.settings)):
-            raise CalibrationError(f"The verdicts mix settings: the first has {difference} as in verdict {index}.")
+            raise CalibrationError(
+                f"The verdicts mix settings: the first has {difference} as in verdict {index}."
+            )
     # A query that retrieved nothing asked no model, but counts against coverage.
     rows = [row if row.settings else row.model_copy(update={"settings": asked[0].settings}) for row in rows]
     return rows, np.array(labels, dtype=bool)

@@ -99,7 +99,9 @@ def _show(verdict: Verdict) -> None:
         if verdict.answer and len(verdict.answer) < 60 and verdict.answer != verdict.text.strip():
             console.print(f"\nAnswer: {_printable(verdict.answer)}", style="bold", end="")
     level = verdict.level.replace("_", " ")
-    console.print(f"\nConfidence: {verdict.confidence:.0%} ({verdict.votes} of {verdict.k} paths agree, {level})")
+    console.print(
+        f"\nConfidence: {verdict.confidence:.0%} ({verdict.votes} of {verdict.k} paths agree, {level})"
+    )
     table = Table("Path", "Answer", box=None, pad_edge=False)
     for index, path in enumerate(verdict.paths):
         why = "unreadable" if path.finish_reason == "stop" else path.finish_reason

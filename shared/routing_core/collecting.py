@@ -11,9 +11,9 @@ _collected: ContextVar[list[Verdict] | None] = ContextVar("routing_verdicts", de
 
 
 @contextlib.contextmanager
-def collecting() -> Iterator[list[Verdict]]:
+def collecting(into: list[Verdict] | None = None) -> Iterator[list[Verdict]]:
     """The verdicts reported inside the block, and by no other caller."""
-    verdicts: list[Verdict] = []
+    verdicts = [] if into is None else into
     token = _collected.set(verdicts)
     try:
         yield verdicts

@@ -81,9 +81,15 @@ def _checked(message: Any, index: int) -> Message:
         parts = content if isinstance(content, list) else [content]
         texts = [part.get("text") if isinstance(part, Mapping) else part for part in parts]
         if not all(isinstance(text, str) for text in texts):
-            raise PromptError(f"Message {index} holds something other than text, which is all this model reads.")
+            raise PromptError(
+                f"Message {index} holds something other than text, which is all this model reads."
+            )
         content = "\n".join(map(str, texts))
-    calls = {"tool_calls": [_with_parsed_arguments(c) for c in made]} if (made := message.get("tool_calls")) else {}
+    calls = (
+        {"tool_calls": [_with_parsed_arguments(c) for c in made]}
+        if (made := message.get("tool_calls"))
+        else {}
+    )
     return {**message, "role": role, "content": content, **calls}
 
 

@@ -6,6 +6,7 @@ import queue
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -105,6 +106,15 @@ def _in_threads(
             return
 
 
+async def in_thread(draw: Callable[[int], list[Sample]], n: int) -> list[Sample]:
+    """For a model with no true async call. The loop's own executor is too small to run K calls at once."""
+    pool = ThreadPoolExecutor(max_workers=1)
+    try:
+        return await asyncio.get_running_loop().run_in_executor(pool, contextvars.copy_context().run, draw, n)
+    finally:
+        pool.shutdown(wait=False)
+
+
 async def asample(source: Source, options: RoutingOptions) -> Outcome:
     state = _Round(source, options)
     # Counting can run an entailment or embedding model, which must not block the loop.
@@ -113,7 +123,9 @@ async def asample(source: Source, options: RoutingOptions) -> Outcome:
         running = {asyncio.ensure_future(source.adraw(len(paths))): paths for paths in calls}
         try:
             while running:
-                done, _ = await asyncio.wait(running, timeout=_remaining(deadline), return_when="FIRST_COMPLETED")
+                done, _ = await asyncio.wait(
+                    running, timeout=_remaining(deadline), return_when="FIRST_COMPLETED"
+                )
                 for task in done:
                     state.record(running.pop(task), task.exception() or task.result())
                 if not done:

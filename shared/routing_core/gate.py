@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from routing_core.entailment import judge_for
 from routing_core.grounding import check_support
-from routing_core.options import AgentOptions, ThresholdOptions, ToolOptions
+from routing_core.options import AbstainOptions, AgentOptions, ThresholdOptions, ToolOptions
 from routing_core.verdict import Verdict
 
 TOLERANCE = 1e-9
@@ -47,7 +47,9 @@ def apply_thresholds(
         if verdict.support is not None and verdict.support < options.min_support:
             return verdict.abstaining("unsupported")
     if calibrator := options.calibrator:
-        verdict = verdict.model_copy(update={"confidence": calibrator.probability(verdict), "calibrated": True})
+        verdict = verdict.model_copy(
+            update={"confidence": calibrator.probability(verdict), "calibrated": True}
+        )
         if not calibrator.accepts(verdict) or verdict.confidence < (options.min_confidence or 0):
             return verdict.abstaining("uncertain")
     return verdict
@@ -66,7 +68,7 @@ def guard_tools(verdict: Verdict, options: ToolOptions, names: Sequence[str]) ->
     return verdict
 
 
-def explain_doubt(verdict: Verdict, options: AgentOptions, *, asking: bool = False) -> str:
+def explain_doubt(verdict: Verdict, options: AgentOptions | AbstainOptions, *, asking: bool = False) -> str:
     """What an agent says in place of a step that it doubts."""
     if asking:
         return f"I need approval to go on: {verdict.explain()}"

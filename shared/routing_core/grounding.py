@@ -70,7 +70,9 @@ def _pieces(source: str) -> list[str]:
     ]
 
 
-def _best_evidence(sentence: str, claim: str, passages: list[list[str]], question: Question, judge: Judge) -> Evidence:
+def _best_evidence(
+    sentence: str, claim: str, passages: list[list[str]], question: Question, judge: Judge
+) -> Evidence:
     about = topic(claim)
     premises = [(index, excerpt(parts, claim)) for index, parts in enumerate(passages) if parts]
     premises.sort(key=lambda premise: -len(topic(premise[1]) & about))

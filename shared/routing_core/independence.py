@@ -11,7 +11,14 @@ SAMPLING_TEMPERATURE = 0.7
 _LOWEST_TEMPERATURE = 0.5
 _LOWEST_TOP_P = 0.5
 
-_NESTED = ("model_kwargs", "additional_kwargs", "extra_body", "generation_config", "options", "generate_kwargs")
+_NESTED = (
+    "model_kwargs",
+    "additional_kwargs",
+    "extra_body",
+    "generation_config",
+    "options",
+    "generate_kwargs",
+)
 _NESTED += ("pipeline_kwargs", "additional_model_request_fields")
 _LENGTH_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict")
 
@@ -38,7 +45,9 @@ def changes_for(settings: Mapping[str, Any], options: RoutingOptions) -> dict[st
 
 def applied(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Arguments with their changes made; a change to None removes the argument."""
-    return {name: value for name, value in {**settings, **changes}.items() if changes.get(name, 0) is not None}
+    return {
+        name: value for name, value in {**settings, **changes}.items() if changes.get(name, 0) is not None
+    }
 
 
 def temperature_for(own: float | None, options: RoutingOptions) -> float | None:

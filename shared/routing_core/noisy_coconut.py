@@ -56,7 +56,9 @@ def run(
 async def arun(options: LocalOptions, request: Request, progress: Progress | None = None) -> Outcome:
     cancelled = threading.Event()
     try:
-        return await asyncio.get_running_loop().run_in_executor(_waiting, run, options, request, progress, cancelled)
+        return await asyncio.get_running_loop().run_in_executor(
+            _waiting, run, options, request, progress, cancelled
+        )
     finally:
         cancelled.set()
 

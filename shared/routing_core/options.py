@@ -41,7 +41,9 @@ class Options(BaseModel):
         # The frameworks' models ignore unknown names, so a misspelt threshold would switch a guard off.
         if not isinstance(values, dict):
             return values
-        values = {cls._aliases.get(name, name): value for name, value in values.items() if name not in cls._unused}
+        values = {
+            cls._aliases.get(name, name): value for name, value in values.items() if name not in cls._unused
+        }
         for name in values.keys() - cls.model_fields.keys():
             close = difflib.get_close_matches(name, cls.model_fields, n=1)
             raise ValueError(f"Unknown option {name!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
@@ -54,7 +56,9 @@ class Options(BaseModel):
 
     def describe(self) -> dict[str, str]:
         """The options that were set, for a cache key."""
-        declared = {n for kind in type(self).__mro__ if kind.__module__ == __name__ for n in kind.__annotations__}
+        declared = {
+            n for kind in type(self).__mro__ if kind.__module__ == __name__ for n in kind.__annotations__
+        }
         names = self.model_fields_set & declared - {"model", "tokenizer"}
         return {name: repr(getattr(self, name)) for name in sorted(names)}
 
@@ -118,7 +122,9 @@ class DecisionOptions(ThresholdOptions):
     def _can_embed(cls, value: Any) -> Any:
         if value is None or isinstance(value, str) or callable(value) or hasattr(value, "embed_documents"):
             return value
-        raise ValueError(f"expected a model name, an embedding model or a function, not {type(value).__name__}")
+        raise ValueError(
+            f"expected a model name, an embedding model or a function, not {type(value).__name__}"
+        )
 
 
 class PathOptions(DecisionOptions):
@@ -150,7 +156,9 @@ class PathOptions(DecisionOptions):
     @model_validator(mode="after")
     def _check_paths(self) -> Self:
         if self.token_budget is not None and self.token_budget < self.k:
-            raise ValueError(f"token_budget={self.token_budget} is less than one token for each of k={self.k}.")
+            raise ValueError(
+                f"token_budget={self.token_budget} is less than one token for each of k={self.k}."
+            )
         if (self.early_stop or self.adaptive) and self.select not in ("consensus", "vote"):
             raise ValueError(f"select={self.select!r} needs every path; early_stop and adaptive need a vote.")
         return self

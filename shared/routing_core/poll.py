@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import statistics
 from dataclasses import dataclass
 from typing import Any
@@ -62,7 +63,9 @@ class Poll:
         if self.options.adaptive and not self._pending:
             votes, lead = self._standing()
             clear = lead >= _CLEAR_LEAD and self._enough(votes, asked)
-            count = 0 if clear or self._decided(self.options.k - asked) else max(_CLEAR_LEAD - max(lead, 0), 1)
+            count = (
+                0 if clear or self._decided(self.options.k - asked) else max(_CLEAR_LEAD - max(lead, 0), 1)
+            )
         started = range(asked, asked if self._pending else min(asked + count, self.options.k))
         self.samples += [Sample(finish_reason="cancelled") for _ in started]
         self._pending |= set(started)
@@ -131,6 +134,7 @@ class Poll:
         rival = max([len(declined), *(len(group) for group in groups if group is not backers)])
         answer = answers[selected] if selected in group_of else None
         logprobs = [value for index in backers if (value := samples[index].logprob) is not None]
+        lengths = [math.log1p(len(samples[index].as_text().split())) for index in backers]
         tokens_in, tokens_out = sum(s.input_tokens for s in samples), sum(s.output_tokens for s in samples)
         return Verdict(
             text="" if selected is None else samples[selected].text,
@@ -150,12 +154,16 @@ class Poll:
             distinct=len({samples[index].as_text() for index in spoke}),
             method=self._method,
             settings=self._settings,
-            usage=Usage(input_tokens=tokens_in, output_tokens=tokens_out, total_tokens=tokens_in + tokens_out),
+            usage=Usage(
+                input_tokens=tokens_in, output_tokens=tokens_out, total_tokens=tokens_in + tokens_out
+            ),
             fields={
                 name: sum(1 for other in answers if other and other.fields.get(name, DECLINED) == value) / k
                 for name, value in (answer.fields if answer else {}).items()
             },
             logprob=statistics.fmean(logprobs) if logprobs else None,
+            length=statistics.fmean(lengths) if lengths else None,
+            copied=answer is not None and answer.shown in self._question.given_text,
         )
 
 

@@ -29,11 +29,17 @@ def route(
     **options: Any,
 ) -> Verdict:
     """The reply nearest the others. It answers unless given `min_confidence`, a calibrator or sources."""
-    return _decide(texts, question, sources, "routing", DecisionOptions(embedder=embedder, select=select, **options))
+    return _decide(
+        texts, question, sources, "routing", DecisionOptions(embedder=embedder, select=select, **options)
+    )
 
 
 def _decide(
-    texts: Iterable[str], question: str | None, sources: Sequence[str] | None, method: str, given: DecisionOptions
+    texts: Iterable[str],
+    question: str | None,
+    sources: Sequence[str] | None,
+    method: str,
+    given: DecisionOptions,
 ) -> Verdict:
     replies = _strings(texts, "texts")
     if not replies:
@@ -43,7 +49,9 @@ def _decide(
     for index in poll.next_paths():
         poll.add(index, Sample(replies[index]))
     passages = None if sources is None else _strings(sources, "sources")
-    return apply_thresholds(poll.tally(), options, majority=method == "vote", sources=passages, question=question)
+    return apply_thresholds(
+        poll.tally(), options, majority=method == "vote", sources=passages, question=question
+    )
 
 
 def _strings(given: Iterable[str], name: str) -> list[str]:

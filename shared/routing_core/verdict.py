@@ -78,7 +78,10 @@ class Verdict(_Record):
     diversity: float | None = None
     logprob: float | None = None
     """The mean log-probability of a token, over the paths behind the answer."""
-    self_check: float | None = None
+    length: float | None = None
+    """The logarithm of the number of words in a reply, over the same paths."""
+    copied: bool = False
+    """The answer is a number that the question itself gives."""
     support: float | None = None
     """The support of the least supported sentence."""
     evidence: tuple[Evidence, ...] = ()

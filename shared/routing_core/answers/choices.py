@@ -12,12 +12,16 @@ _LETTER = r"[(\[\"'*]{0,3}([A-Za-z])[)\]\"'*]{0,3}"
 _LEAD = re.compile(
     rf"\W{{0,4}}(?:(?i:it's|it is|both|either|options?|choices?|letter) ){{0,2}}{_LETTER}(?![\w'])(?!\.\w|-\w)"
 )
-_NEXT = re.compile(rf" ?(,? ?and|,? ?or(?: maybe| possibly)?|[,&/]) ?(?i:option )?{_LETTER}(?![\w'])(?! (?:is|was)\b)")
+_NEXT = re.compile(
+    rf" ?(,? ?and|,? ?or(?: maybe| possibly)?|[,&/]) ?(?i:option )?{_LETTER}(?![\w'])(?! (?:is|was)\b)"
+)
 _PICKED = re.compile(
     rf"(?i:\b(?:choose|select|pick|go with|say|it's|it is|leaves|completion\b[^.]{{0,30}} is) (?:option |choice )?)"
     rf"{_LETTER}(?=[.:,!]|\s*$)|(?<![\w']){_LETTER} is (?:the )?(?:correct|right|best|answer)"
 )
-_NAMED = re.compile(r"(?i:\b(?:option|choice) )\(?([A-Z])\b|\(([A-Z])\)|\*\*([A-Z])(?:[.):]|\*\*)|\bis:? ([A-Z])[.):]")
+_NAMED = re.compile(
+    r"(?i:\b(?:option|choice) )\(?([A-Z])\b|\(([A-Z])\)|\*\*([A-Z])(?:[.):]|\*\*)|\bis:? ([A-Z])[.):]"
+)
 _REJECTS = NEGATIONS | {"incorrect", "wrong", "unlikely", "false", "out", "eliminate", "except"}
 _YES_NO = re.compile(
     r"\W{0,4}(?:(?:well|so|therefore|thus|in short)[,:] )?"
@@ -97,14 +101,20 @@ def _by_text(sentence: str, question: Question, *, exactly: bool) -> str:
     phrases = {letter: f" {_phrase(option)} " for letter, option in question.options.items()}
     if exactly:
         number = bare_number(sentence, question)
-        values = {c: bare_number(option, question) for c, option in question.options.items()} if number else {}
-        equal = {c for c, value in values.items() if number and value and same_numbers(number, value, question)}
+        values = (
+            {c: bare_number(option, question) for c, option in question.options.items()} if number else {}
+        )
+        equal = {
+            c for c, value in values.items() if number and value and same_numbers(number, value, question)
+        }
         return _only({letter for letter, phrase in phrases.items() if phrase == said} or equal, question)
     found = {letter: phrase for letter, phrase in phrases.items() if phrase.strip() and phrase in said}
     # A number inside a sum is working, not a choice.
     if re.search(r"\d ?[-+*/] ?\(?\d", sentence.rpartition("=")[2]):
         return ""
-    longest = {c for c, phrase in found.items() if not any(phrase in o and phrase != o for o in found.values())}
+    longest = {
+        c for c, phrase in found.items() if not any(phrase in o and phrase != o for o in found.values())
+    }
     return _only(longest, question)
 
 

@@ -3,7 +3,9 @@
 import re
 from dataclasses import dataclass
 
-_OPENS = re.compile(r"<(?:think|thinking|thought|reasoning|scratchpad)>|\[THINK\]|<\|channel\|>analysis", re.I)
+_OPENS = re.compile(
+    r"<(?:think|thinking|thought|reasoning|scratchpad)>|\[THINK\]|<\|channel\|>analysis", re.I
+)
 _CLOSES = re.compile(
     r"</(?:think|thinking|thought|reasoning|scratchpad)>|\[/THINK\]|<\|channel\|>final<\|message\|>", re.I
 )

@@ -72,7 +72,9 @@ def _fingerprint(node: Any) -> Hashable:
     if not node.args:
         return str(node)
     parts = [_fingerprint(part) for part in node.args]
-    return type(node).__name__, frozenset(parts) if isinstance(node, sympy.FiniteSet | sympy.Eq) else tuple(parts)
+    return type(node).__name__, frozenset(parts) if isinstance(node, sympy.FiniteSet | sympy.Eq) else tuple(
+        parts
+    )
 
 
 def _evaluate(node: Any, point: int) -> Any:

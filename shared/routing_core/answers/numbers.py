@@ -10,8 +10,22 @@ from routing_core.answers.quantities import Quantity, quantities, without_latex
 from routing_core.answers.question import Question
 from routing_core.answers.words import COMMON, GLUE, NEGATIONS, sentences, stem, topic, unmarked, words
 
-_FILLER = GLUE | {"and", "or", "about", "approximately", "around", "roughly", "exactly", "total", "=", "≈", "~"}
-_CONCLUDES = re.compile(r"\W{0,4}(?:therefore|so|thus|hence|in total|in all|altogether|this means|finally)\b", re.I)
+_FILLER = GLUE | {
+    "and",
+    "or",
+    "about",
+    "approximately",
+    "around",
+    "roughly",
+    "exactly",
+    "total",
+    "=",
+    "≈",
+    "~",
+}
+_CONCLUDES = re.compile(
+    r"\W{0,4}(?:therefore|so|thus|hence|in total|in all|altogether|this means|finally)\b", re.I
+)
 _EXPLANATION = re.compile(r" \((?=[^)]{0,80}[a-z=])|,? (?:because|since|which|as)\b", re.I)
 _EQUALS = re.compile(r"\b(?:equals|is equal to|adds up to|which (?:is|gives|makes)) (?=\$?-?\d)")
 _UNORDERED = {stem(word) for word in ("roots", "solutions", "factors", "divisors", "zeros", "solve")}
@@ -32,7 +46,11 @@ def bare_number(span: str, question: Question) -> Answer | None:
     """The span as a number, if it holds nothing else."""
     text = unmarked(without_latex(span)).strip("*`\"' ")
     text = re.sub(r"^[a-zA-Z] ?= ?(?=[^=]*$)", "", text)
-    if len(text) > 200 or not (found := quantities(text)) or _ARITHMETIC.search(re.sub(r"[x*] ?10\^", "", text)):
+    if (
+        len(text) > 200
+        or not (found := quantities(text))
+        or _ARITHMETIC.search(re.sub(r"[x*] ?10\^", "", text))
+    ):
         return None
     edges = [0, *(edge for quantity in found for edge in quantity.span), len(text)]
     rest = " ".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
@@ -54,7 +72,9 @@ def stated_number(span: str, question: Question) -> Answer | None:
     for part in (" ".join(bold), unmarked(head), unmarked(text)):
         found = [quantity for quantity in quantities(part) if quantity.bound != "not"]
         # "One" is often a pronoun.
-        found = [q for q in found if part[slice(*q.span)].strip().lower().split()[0] != "one" or q.value != 1] or found
+        found = [
+            q for q in found if part[slice(*q.span)].strip().lower().split()[0] != "one" or q.value != 1
+        ] or found
         new = [quantity for quantity in found if quantity.value not in question.given]
         counted = [quantity for quantity in new or found if stem(quantity.noun) in question.counted]
         chosen = list({quantity.value: quantity for quantity in counted or new or found}.values())
@@ -74,7 +94,9 @@ def concluding_number(text: str, question: Question) -> Answer | None:
     numeric = [i for i in values if values[i]]
     if not numeric:
         said = words(" ".join(parts[-1:]))
-        none = said[:1] == ["none"] or any(a == "no" and stem(b) in question.counted for a, b in pairwise(said))
+        none = said[:1] == ["none"] or any(
+            a == "no" and stem(b) in question.counted for a, b in pairwise(said)
+        )
         return bare_number("0", question) if none and question.counted else None
     overlap = {i: len(topic(parts[i]) & question.topic) for i in numeric}
     concluding = [i for i in numeric if _CONCLUDES.match(parts[i])]
@@ -114,10 +136,17 @@ def _answer(found: list[Quantity], text: str, question: Question, *, keep_nouns:
 
 def _compound(large: Quantity, small: Quantity) -> Quantity | None:
     """Two hours and thirty minutes, as one quantity."""
-    if not (large.unit and small.unit and isinstance(large.value, Fraction) and isinstance(small.value, Fraction)):
+    if not (
+        large.unit and small.unit and isinstance(large.value, Fraction) and isinstance(small.value, Fraction)
+    ):
         return None
     part = small.value * small.unit[1] / large.unit[1]
-    if large.unit[0] != small.unit[0] or large.unit == small.unit or small.span[0] - large.span[1] > 5 or part >= 1:
+    if (
+        large.unit[0] != small.unit[0]
+        or large.unit == small.unit
+        or small.span[0] - large.span[1] > 5
+        or part >= 1
+    ):
         return None
     return dataclasses.replace(large, value=large.value + part)
 
@@ -142,7 +171,11 @@ def _same(a: Quantity, b: Quantity, question: Question) -> bool:
     if a.unit and b.unit:
         return a.value * a.unit[1] == b.value * b.unit[1]
     for percent, plain in ((a, b), (b, a)):
-        if percent.unit and percent.unit[0] == "%" and question.topic & {"probability", "fraction", "proportion"}:
+        if (
+            percent.unit
+            and percent.unit[0] == "%"
+            and question.topic & {"probability", "fraction", "proportion"}
+        ):
             return Fraction(percent.value) / 100 == plain.value
     return a.value == b.value
 

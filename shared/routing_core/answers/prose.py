@@ -48,7 +48,9 @@ def _core(sentence: str, asked: frozenset[str]) -> _Core:
     new = [i for i, word in enumerate(said) if word in NEGATIONS or not (word in GLUE or stem(word) in asked)]
     if not new:
         return _Core((), "inside", frozenset())
-    before, after = ([w for w in part if w not in _ARTICLES] for part in (said[: new[0]], said[new[-1] + 1 :]))
+    before, after = (
+        [w for w in part if w not in _ARTICLES] for part in (said[: new[0]], said[new[-1] + 1 :])
+    )
     echoed = frozenset(stem(word) for word in before + after if word not in GLUE)
     if not echoed:
         frame = "alone"
@@ -67,7 +69,9 @@ def same_meaning(first: str, second: str, question: Question, judge: Judge) -> b
     asks_fact = question.wants == "fact" and not re.search(r" or | of these| among ", question.focus)
     a, b = (_core(parts[0], question.topic if asks_fact else frozenset()) for parts in (ours, theirs))
     fits = a.frame == "alone" or b.frame == "alone" or a.frame == b.frame != "inside"
-    same_core = bool(a.words) and a.words == b.words and fits and (a.echoed <= b.echoed or b.echoed <= a.echoed)
+    same_core = (
+        bool(a.words) and a.words == b.words and fits and (a.echoed <= b.echoed or b.echoed <= a.echoed)
+    )
     if len(ours) == len(theirs) == 1:
         if same_core and asks_fact:
             return True
@@ -133,7 +137,9 @@ def _entail_each_other(ours: list[str], theirs: list[str], question: Question, j
         return False
     # The least familiar sentence is the likeliest to fail, and one failure settles it.
     checks.sort(key=lambda check: -len(topic(check[1]) - topic(" ".join(check[0]))))
-    return all(judge(*_framed(excerpt(other, claim), claim, question))[0] >= _ENTAILED for other, claim in checks)
+    return all(
+        judge(*_framed(excerpt(other, claim), claim, question))[0] >= _ENTAILED for other, claim in checks
+    )
 
 
 def _framed(premise: str, claim: str, question: Question) -> tuple[str, str]:

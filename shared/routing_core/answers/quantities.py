@@ -11,10 +11,11 @@ _SMALL = {
     word: value
     for value, word in [
         *enumerate(
-            "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
-            "sixteen seventeen eighteen nineteen".split()
+            ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen"]
         ),
-        *zip(range(20, 100, 10), "twenty thirty forty fifty sixty seventy eighty ninety".split(), strict=True),
+        *zip(
+            range(20, 100, 10), ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"], strict=True
+        ),
     ]
 }
 _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "lakh": 10**5, "million": 10**6, "crore": 10**7}
@@ -131,7 +132,9 @@ def _measure(name: str) -> tuple[str, Fraction] | None:
 
 def _value(match: re.Match[str]) -> Fraction | str:
     if match["clock"] or match["label"]:
-        return re.sub(r"[ .](?=[ap]|m)|:00(?= ?[ap])|^0(?=\d:)", "", (match["clock"] or match["label"]).lower())
+        return re.sub(
+            r"[ .](?=[ap]|m)|:00(?= ?[ap])|^0(?=\d:)", "", (match["clock"] or match["label"]).lower()
+        )
     if match["under"]:
         value = int(match["whole"] or 0) + Fraction(int(match["over"]), int(match["under"]))
     elif match["digits"]:

@@ -5,13 +5,16 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
-from routing_core.answers.quantities import quantities
+from routing_core.answers.quantities import Quantity, quantities
 from routing_core.answers.words import sentences, tidy, topic
 
 _OPTION = re.compile(r"(?:^[ \t*-]{0,8}|(?<=\s))\(?([A-Za-z])(?:\)|\.|:)\*{0,2}[ \t]+(?=\S)", re.MULTILINE)
-_LABEL = re.compile(r"^[ \t]{0,8}(?:question|query|q|the original query is as follows):\s", re.I | re.MULTILINE)
+_LABEL = re.compile(
+    r"^[ \t]{0,8}(?:question|query|q|the original query is as follows):\s", re.I | re.MULTILINE
+)
 _TASK = re.compile(
-    r"(?:please )?(?:write|explain|describe|summari[sz]e|translate|list|compare|draft|rewrite|extract|tell)\b", re.I
+    r"(?:please )?(?:write|explain|describe|summari[sz]e|translate|list|compare|draft|rewrite|extract|tell)\b",
+    re.I,
 )
 _CLAUSE = r"(?:^|[,:;.] ?|\b(?:then|so|but) )"
 _NUMBER = re.compile(
@@ -52,6 +55,10 @@ class Question:
     given: frozenset[Fraction | str]
     """The numbers in the problem, which a conclusion may repeat beside its answer."""
     mentions_json: bool
+
+    @property
+    def given_text(self) -> set[str]:
+        return {str(Quantity(value)) for value in self.given} if self.wants == "number" else set()
 
 
 @functools.lru_cache(maxsize=64)
@@ -118,7 +125,9 @@ def _options(text: str) -> tuple[dict[str, str], int, int]:
     options = {m[1].upper(): text[m.end() : stop].strip(" \n,;") for m, stop in zip(found, ends, strict=True)}
     before, after = text[: found[0].start()], text[end:]
     # Retrieved documents have lettered lists too, and so do questions in several parts.
-    another_question = "?" in after and not re.search(r"\b(?:which|option|choice|letter|answer\?)", after, re.I)
+    another_question = "?" in after and not re.search(
+        r"\b(?:which|option|choice|letter|answer\?)", after, re.I
+    )
     in_parts = sum(option.endswith("?") for option in options.values()) > 1
     initials = "\n" not in text[found[0].start() : end] and found[0][0][1] == "." and "?" not in before
     if another_question or in_parts or initials or len(after) > 600 or _TASK.match(text):

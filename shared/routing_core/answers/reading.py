@@ -50,7 +50,9 @@ def read(sample: Sample, question: Question, kind: str | Callable[[str], Any] = 
         return code
     found = _short_answer(text, question)
     # Paths that dodge a closed question in the same words have not agreed on an answer to it.
-    closed = question.wants == "choice" or (question.wants == "number" and (question.counted or len(text) < 3))
+    closed = question.wants == "choice" or (
+        question.wants == "number" and (question.counted or len(text) < 3)
+    )
     if found or closed or kind not in ("auto", "span"):
         return found
     return structured.read_code(reply, expected=False) or _phrase(text, question)
@@ -72,8 +74,15 @@ def _short_answer(text: str, question: Question) -> Answer | None:
     if wants == "choice":
         return None if statement else choices.read_choice(standing, question, stated=False)
     # In open prose, a figure or a yes is the whole answer only when nothing follows it.
-    alone = len(parts) == 1 or (statement and wants != "text" and len(after_corrections(stated)) == len(stated))
-    if statement and wants == "number" and not re.search(r"\d", span) and not numbers.bare_number(span, question):
+    alone = len(parts) == 1 or (
+        statement and wants != "text" and len(after_corrections(stated)) == len(stated)
+    )
+    if (
+        statement
+        and wants == "number"
+        and not re.search(r"\d", span)
+        and not numbers.bare_number(span, question)
+    ):
         return numbers.concluding_number(standing, question)
     if alone and wants != "span":
         found = numbers.bare_number(span, question) or read_maths(span, expected=wants == "math")

@@ -14,7 +14,7 @@ from routing_core.answers.words import NEGATIONS, words
 from routing_core.sample import ToolCall
 
 _FENCE = re.compile(r"^[ \t]{0,8}```|```(?=\w{1,12}\n|[ \t]{0,8}$)", re.MULTILINE)
-_ACTION = re.compile(r"^Action:[ \t]*(\S[^\n]{0,200})\n\s{0,20}Action Input:", re.MULTILINE)
+_ACTION = re.compile(r"^Action: ?([^\s()]{1,200})", re.MULTILINE)
 _PYTHON = re.compile(r"(?:async def|def|class|import|from \S{1,80} import) ")
 _UNREADABLE = (ValueError, SyntaxError, RecursionError, MemoryError, ArithmeticError)
 
@@ -67,10 +67,10 @@ def read_tool_calls(calls: Sequence[ToolCall]) -> Answer:
 
 def written_tool_calls(text: str) -> tuple[ToolCall, ...]:
     """The calls in a ReAct agent's reply, which are text."""
-    parts = _ACTION.split(text)
+    parts = _ACTION.split(text) if "\nAction Input:" in text else []
     calls = []
     for name, rest in zip(parts[1::2], parts[2::2], strict=True):
-        arguments = rest.partition("\nObservation")[0].strip()
+        arguments = rest.partition("Action Input:")[2].partition("\nObservation")[0].strip().strip("`")
         try:
             calls.append(ToolCall(name.strip(), json.loads(arguments)))
         except _UNREADABLE:
@@ -94,7 +94,9 @@ def read_code(text: str, *, expected: bool) -> Answer | None:
     # "Never run this:" and "Run this:" introduce the same block.
     warns = bool(blocks and NEGATIONS & set(words(text[: text.find("```")][-200:])))
     blocks = blocks or [text]
-    return Answer("code", (warns, *map(_normal_code, blocks)), "\n\n".join(block.strip("\n") for block in blocks))
+    return Answer(
+        "code", (warns, *map(_normal_code, blocks)), "\n\n".join(block.strip("\n") for block in blocks)
+    )
 
 
 def _blocks(text: str) -> list[str]:

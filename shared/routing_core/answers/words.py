@@ -4,20 +4,20 @@ import re
 import unicodedata
 
 GLUE = frozenset(
-    "a an the is are was were be been being am it its it's this that that's these those there they he she "
-    "of in on at by as do does did has have had so thus therefore hence".split()
+    ["a", "an", "the", "is", "are", "was", "were", "be", "been", "being", "am", "it", "its", "it's", "this", "that", "that's", "these", "those", "there", "they", "he", "she", "of", "in", "on", "at", "by", "as", "do", "does", "did", "has", "have", "had", "so", "thus", "therefore", "hence"]
 )
 """Words that carry no answer when they stand at its edge."""
 
 COMMON = GLUE | frozenset(
-    "what which who whom whose when where why how many much and or to for from with into than then if his "
-    "her their him them i you we my your our me us will would can could should all also now each".split()
+    ["what", "which", "who", "whom", "whose", "when", "where", "why", "how", "many", "much", "and", "or", "to", "for", "from", "with", "into", "than", "then", "if", "his", "her", "their", "him", "them", "i", "you", "we", "my", "your", "our", "me", "us", "will", "would", "can", "could", "should", "all", "also", "now", "each"]
 )
 
-NEGATIONS = frozenset("no not never none nor neither nobody nothing nowhere without".split())
+NEGATIONS = frozenset(["no", "not", "never", "none", "nor", "neither", "nobody", "nothing", "nowhere", "without"])
 
 _ABBREVIATION = r"(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|Mt|vs|Rs|Jr|Sr))(?<!\b(?:Mrs|e\.g|i\.e|a\.m|p\.m|Inc))"
-_SENTENCE_END = re.compile(rf"\n|(?<=[。！？])|(?:(?<=[!?])|(?<=\.)(?<={_ABBREVIATION}\.)|(?<=[.!?][\"*)])) (?![a-z])")
+_SENTENCE_END = re.compile(
+    rf"\n|(?<=[。！？])|(?:(?<=[!?])|(?<=\.)(?<={_ABBREVIATION}\.)|(?<=[.!?][\"*)])) (?![a-z])"
+)
 _BULLET = re.compile(r"^[ \t]{0,12}(?:[-*•]|\d{1,2}[.)]|#{1,6})[ \t]+(?=\D)", re.MULTILINE)
 _EMPHASIS = re.compile(r"(?<![\w*])(\*{1,3})(?=[^\s*])([^*\n]{1,400})(?<=\S)\1(?![\w*])")
 _CONTRACTION = re.compile(r"\b(?:can't|cannot|won't)\b|n't\b")

@@ -74,10 +74,14 @@ class Generation:
         step, trajectory = latent.branch(decoder, prompt, options, [path.stream for path in paths])
         if trajectory is not None:
             self._trajectories.append(trajectory)
-        writer = Writer(network, self._model.tokenizer, options, self._limit, [*prompt.stop, *(options.stop or ())])
+        writer = Writer(
+            network, self._model.tokenizer, options, self._limit, [*prompt.stop, *(options.stop or ())]
+        )
         if self._grammar:
             for path in paths:
-                path.matcher = self._grammar.matcher(self._model.tokenizer, step.logits.shape[-1], writer.ends)
+                path.matcher = self._grammar.matcher(
+                    self._model.tokenizer, step.logits.shape[-1], writer.ends
+                )
         running = {path.index: path for path in paths}
         try:
             for path in writer.write(decoder, step, paths, self._report):

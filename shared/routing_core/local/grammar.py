@@ -44,6 +44,9 @@ def _closed(schema: Any) -> Any:
         return [_closed(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    closed = {name: value if name in ("const", "enum", "allOf") else _closed(value) for name, value in schema.items()}
+    closed = {
+        name: value if name in ("const", "enum", "allOf") else _closed(value)
+        for name, value in schema.items()
+    }
     lists_keys = schema.get("type") == "object" and "properties" in schema and "allOf" not in schema
     return {"additionalProperties": False, **closed} if lists_keys else closed

@@ -82,7 +82,9 @@ class LocalModel:
                     self.name, dtype="auto", trust_remote_code=self._trust, output_loading_info=True
                 )
             if missing := sorted(report["missing_keys"]):
-                raise ModelLoadError(f"{self.name!r} cannot generate text: it has no weights for {missing[0]}.")
+                raise ModelLoadError(
+                    f"{self.name!r} cannot generate text: it has no weights for {missing[0]}."
+                )
             self._network = self._prepare(network.to(self._device))
         return self._network
 

@@ -52,7 +52,9 @@ class Writer:
         while True:
             allowed = step.logits
             if paths[0].matcher:
-                allowed = torch.stack([constrain(row, p.matcher) for row, p in zip(allowed, paths, strict=True) if p.matcher])
+                allowed = torch.stack(
+                    [constrain(row, p.matcher) for row, p in zip(allowed, paths, strict=True) if p.matcher]
+                )
             tokens = sample_tokens(
                 allowed, self._options.temperature, self._options.top_p, [path.stream for path in paths]
             )
@@ -95,7 +97,9 @@ class Writer:
         path.logprobs.append(logprob)
         if path.matcher and not path.matcher.consume_token(token):
             path.finish_reason = "error"
-        elif token in self.ends or (path.matcher.is_stopped() if path.matcher else self._reached_stop(path.tokens)):
+        elif token in self.ends or (
+            path.matcher.is_stopped() if path.matcher else self._reached_stop(path.tokens)
+        ):
             path.finish_reason = "stop"
         elif len(path.tokens) >= self._limit:
             path.finish_reason = "length"

@@ -36,14 +36,18 @@ def encode(tokenizer: Any, request: Request, placement: str | None) -> Prompt:
     ids = _render(tokenizer, request.messages, request.offered_tools)
     split = _end_of_last_turn(tokenizer, request, ids) if placement == "user" else len(ids)
     opening = ""
-    if "<|channel|>" in tokenizer.added_tokens_encoder and (request.forced_tools or request.schema is not None):
+    if "<|channel|>" in tokenizer.added_tokens_encoder and (
+        request.forced_tools or request.schema is not None
+    ):
         opening = "<|channel|>final<|message|>"  # gpt-oss writes nothing outside a channel.
     elif request.forced_tools and "<tool_call>" in str(tokenizer.chat_template):
         opening = "<tool_call>\n"
     elif "<|channel|>" in tokenizer.added_tokens_encoder and placement == "assistant":
         ids += tokenizer.encode("<|channel|>analysis<|message|>", add_special_tokens=False)
         split = len(ids)
-    return Prompt(ids[:split], ids[split:] + tokenizer.encode(opening, add_special_tokens=False), len(tokenizer))
+    return Prompt(
+        ids[:split], ids[split:] + tokenizer.encode(opening, add_special_tokens=False), len(tokenizer)
+    )
 
 
 @functools.lru_cache(maxsize=16)
@@ -52,7 +56,9 @@ def renders_tools(tokenizer: Any) -> bool:
     messages = [{"role": "user", "content": "?"}]
     function = {"name": "f", "description": "f", "parameters": {"type": "object", "properties": {}}}
     tools = [{"type": "function", "function": function}]
-    return bool(tokenizer.chat_template) and _render(tokenizer, messages, tools) != _render(tokenizer, messages, ())
+    return bool(tokenizer.chat_template) and _render(tokenizer, messages, tools) != _render(
+        tokenizer, messages, ()
+    )
 
 
 def _showing_schema(request: Request) -> Request:
@@ -83,7 +89,9 @@ def _end_of_last_turn(tokenizer: Any, request: Request, ids: list[int]) -> int:
     """Templates do not say where a message ends, but what follows it is the same whatever it holds."""
     *earlier, last = request.messages
     filler = "y" if last["content"].rstrip().endswith("x") else "x"
-    other = _render(tokenizer, [*earlier, {**last, "content": f"{last['content']} {filler}"}], request.offered_tools)
+    other = _render(
+        tokenizer, [*earlier, {**last, "content": f"{last['content']} {filler}"}], request.offered_tools
+    )
     if other == ids:
         raise PromptError(f"The model's chat template leaves out {last['role']!r} messages.")
     shared = next(n for n, (a, b) in enumerate(zip(ids[::-1], other[::-1], strict=False)) if a != b)

@@ -1,0 +1,108 @@
+"""Following LlamaIndex's spans and events, the only way into engines that keep nothing but a reply's text."""
+
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from llama_index.core.base.base_query_engine import BaseQueryEngine
+from llama_index.core.chat_engine.types import BaseChatEngine, StreamingAgentChatResponse
+from llama_index.core.instrumentation import get_dispatcher
+from llama_index.core.instrumentation.event_handlers import BaseEventHandler
+from llama_index.core.instrumentation.span_handlers import BaseSpanHandler
+from llama_index.core.llms import callbacks
+from llama_index.core.response_synthesizers import BaseSynthesizer, Refine
+
+from routing_core import Verdict
+from routing_core.collecting import collecting, report
+from routing_core.synthesis import synthesizing
+
+COLLECTED = "_routing_verdicts"
+"""The attribute of an engine's response that lists the verdicts behind it."""
+
+_silenced: ContextVar[bool] = ContextVar("routing_silenced", default=False)
+_open: dict[str, tuple[contextlib.ExitStack, list[Verdict] | None]] = {}
+
+
+@functools.cache
+def install() -> None:
+    """Done when the first of our LLMs is made, so that importing this package changes nothing."""
+    get_dispatcher().add_span_handler(_EngineSpans())
+    callbacks.dispatcher.add_event_handler(_Relay())
+    callbacks.dispatcher.propagate = False
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """The events of LLM calls in this block go nowhere, since the wrapper reports one call for them all."""
+    token = _silenced.set(True)
+    try:
+        yield
+    finally:
+        _silenced.reset(token)
+
+
+class _Relay(BaseEventHandler):
+    def handle(self, event: Any, **kwargs: Any) -> None:
+        if not _silenced.get():
+            callbacks.dispatcher.parent.event(event, **kwargs)
+
+
+class _EngineSpans(BaseSpanHandler[Any]):
+    def new_span(self, id_: str, bound_args: Any, instance: Any = None, *args: Any, **kwargs: Any) -> None:
+        stack = contextlib.ExitStack()
+        if isinstance(instance, BaseChatEngine | BaseQueryEngine):
+            _open[id_] = stack, stack.enter_context(collecting())
+        elif isinstance(instance, BaseSynthesizer) and "get_response" in id_:
+            stack.enter_context(synthesizing(refining=isinstance(instance, Refine)))
+            _open[id_] = stack, None
+
+    def prepare_to_exit_span(
+        self, id_: str, bound_args: Any, instance: Any = None, result: Any = None, **kwargs: Any
+    ) -> None:
+        if id_ not in _open:
+            return
+        stack, verdicts = _open.pop(id_)
+        stack.close()
+        if verdicts is None:
+            return
+        for verdict in verdicts[-1:]:
+            report(verdict)
+        if hasattr(result, "source_nodes") and not hasattr(result, COLLECTED):
+            setattr(result, COLLECTED, verdicts)
+            _follow_stream(result, verdicts)
+
+    def prepare_to_drop_span(self, id_: str, bound_args: Any, *args: Any, **kwargs: Any) -> None:
+        self.prepare_to_exit_span(id_, bound_args)
+
+
+def _follow_stream(response: Any, verdicts: list[Verdict]) -> None:
+    """A streaming engine calls its LLM only when the stream is read, which is after its span has ended."""
+    is_chat = isinstance(response, StreamingAgentChatResponse)
+    if is_chat and response.is_writing_to_memory:
+        return  # Its own thread or task reads the stream, in a copy of the span's context.
+    for name in ("chat_stream", "achat_stream") if is_chat else ("response_gen",):
+        stream = vars(response).get(name)
+        if isinstance(stream, Iterator):
+            setattr(response, name, _collected(stream, verdicts))
+        elif isinstance(stream, AsyncIterator):
+            setattr(response, name, _acollected(stream, verdicts))
+
+
+def _collected(stream: Iterator[Any], verdicts: list[Verdict]) -> Iterator[Any]:
+    while True:
+        with collecting(verdicts):
+            item = next(stream, None)
+        if item is None:
+            return
+        yield item
+
+
+async def _acollected(stream: AsyncIterator[Any], verdicts: list[Verdict]) -> AsyncIterator[Any]:
+    while True:
+        with collecting(verdicts):
+            item = await anext(stream, None)
+        if item is None:
+            return
+        yield item
