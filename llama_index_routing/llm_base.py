@@ -16,7 +16,6 @@ from pydantic import BaseModel, Field
 from llama_index_routing.instrumentation import install
 from llama_index_routing.responses import find_verdict, saying, text_of, with_verdict, without_verdicts
 from routing_core import AbstentionError, Verdict
-from routing_core.answers.structured import written_tool_calls
 from routing_core.collecting import report
 from routing_core.conversation import require_text
 from routing_core.gate import explain_doubt, guard_tools
@@ -164,10 +163,10 @@ class _Step:
 
     def judge(self, chosen: Any, outcome: Outcome) -> None:
         self._chosen, self.verdict = chosen, outcome.verdict
-        calls = outcome.chosen.tool_calls or written_tool_calls(outcome.chosen.text)
+        calls = outcome.verdict.tool_calls
         self._acts = bool(calls) and not self._structured
         if self._acts:
-            self.verdict = guard_tools(self.verdict, self._guard, [call.name for call in calls])
+            self.verdict = guard_tools(self.verdict, self._guard, [call["name"] for call in calls])
 
     @property
     def needs_approval(self) -> bool:

@@ -11,6 +11,7 @@ from routing_core.answers.agreement import Agreement
 from routing_core.answers.answer import DECLINED, Answer
 from routing_core.answers.question import analyse
 from routing_core.answers.reading import read
+from routing_core.answers.structured import written_tool_calls
 from routing_core.entailment import judge_for
 from routing_core.gate import TOLERANCE, apply_thresholds, required_share
 from routing_core.options import PathOptions
@@ -168,7 +169,8 @@ class Poll:
 
 
 def _path(sample: Sample, answer: Answer | None, score: float | None, group: int | None) -> Path:
-    calls = [{"name": call.name, "arguments": call.arguments} for call in sample.tool_calls]
+    made = sample.tool_calls or written_tool_calls(sample.text)
+    calls = [{"name": call.name, "arguments": call.arguments} for call in made]
     return Path(
         text=sample.text,
         answer=answer.shown if answer and group is not None else None,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from routing_core.answers.answer import DECLINED, Answer
 from routing_core.answers.choices import same_verdict
 from routing_core.answers.maths import same_value
-from routing_core.answers.numbers import same_numbers
+from routing_core.answers.numbers import is_plain, same_numbers
 from routing_core.answers.prose import same_meaning
 from routing_core.answers.question import Question
 from routing_core.entailment import Judge
@@ -51,6 +51,10 @@ class Agreement:
             return same_verdict(first, second)
         if kinds in ({"math"}, {"math", "number"}):
             return same_value(first.shown, second.shown)
-        if kinds == {"text"} or (kinds == {"text", "number"} and self._question.wants == "fact"):
+        plain = all(
+            answer.kind == "text" or (answer.kind == "number" and is_plain(answer))
+            for answer in (first, second)
+        )
+        if kinds == {"text"} or (plain and self._question.asks_open_fact):
             return same_meaning(first.shown, second.shown, self._question, self._judge)
         return False

@@ -71,7 +71,7 @@ def final_statement(text: str) -> Statement | None:
     if cue is None:
         return None
     rest = rest.partition("</answer>")[0].lstrip(" \n:")
-    if cue[0].count("*") % 2 or rest.split("\n", 1)[0].count("**") % 2:
+    if text[text.rfind("\n", 0, cue.start()) + 1 : cue.end()].count("**") % 2:
         rest = rest.replace("**", "", 1).lstrip(" \n:")
     return Statement(rest, labelled=bool(cue["label"]) or cue.start() < 10) if rest else None
 

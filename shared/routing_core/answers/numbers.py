@@ -55,7 +55,9 @@ def bare_number(span: str, question: Question) -> Answer | None:
     edges = [0, *(edge for quantity in found for edge in quantity.span), len(text)]
     rest = " ".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
     # Brackets tell intervals apart, and a leading zero marks a code, not an amount.
-    if set(words(rest)) - _FILLER or "[" in rest or "]" in rest or re.match(r"0\d+$", text):
+    echoed = question.topic if question.asks_open_fact else frozenset()
+    others = [word for word in words(rest) if word not in _FILLER and stem(word) not in echoed]
+    if others or "version" in question.topic or "[" in rest or "]" in rest or re.match(r"0\d+$", text):
         return None
     return _answer(found, text, question, keep_nouns=True)
 
@@ -149,6 +151,12 @@ def _compound(large: Quantity, small: Quantity) -> Quantity | None:
     ):
         return None
     return dataclasses.replace(large, value=large.value + part)
+
+
+def is_plain(answer: Answer) -> bool:
+    """Whether a number is shown in full, with no unit left out."""
+    assert isinstance(answer.key, tuple)
+    return not any(quantity.unit or quantity.noun or quantity.per for quantity in answer.key[0])
 
 
 def same_numbers(first: Answer, second: Answer, question: Question) -> bool:

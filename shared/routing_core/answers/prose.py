@@ -65,8 +65,7 @@ def same_meaning(first: str, second: str, question: Question, judge: Judge) -> b
     ours, theirs = sentences(first), sentences(second)
     if not ours or not theirs:
         return False
-    # A question that names the candidates cannot be subtracted from its answers.
-    asks_fact = question.wants == "fact" and not re.search(r" or | of these| among ", question.focus)
+    asks_fact = question.asks_open_fact
     a, b = (_core(parts[0], question.topic if asks_fact else frozenset()) for parts in (ours, theirs))
     fits = a.frame == "alone" or b.frame == "alone" or a.frame == b.frame != "inside"
     same_core = (

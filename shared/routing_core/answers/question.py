@@ -57,6 +57,11 @@ class Question:
     mentions_json: bool
 
     @property
+    def asks_open_fact(self) -> bool:
+        """A question that names the candidates cannot be subtracted from its answers, but this one can."""
+        return self.wants == "fact" and not re.search(r" or | of these| among ", self.focus)
+
+    @property
     def given_text(self) -> set[str]:
         return {str(Quantity(value)) for value in self.given} if self.wants == "number" else set()
 

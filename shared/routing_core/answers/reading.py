@@ -69,7 +69,9 @@ def _short_answer(text: str, question: Question) -> Answer | None:
         return found
     parts = sentences(stated[:4000])
     span = parts[0] if parts else ""
-    if disclaims(stated) or finds_no_answer(span if statement and wants == "number" else text):
+    # Working may note what a problem leaves out, and still reach a number.
+    worked = statement and wants == "number"
+    if disclaims(stated) or finds_no_answer(span) or (not worked and finds_no_answer(text)):
         return DECLINED
     if wants == "choice":
         return None if statement else choices.read_choice(standing, question, stated=False)
@@ -90,7 +92,7 @@ def _short_answer(text: str, question: Question) -> Answer | None:
             return found or numbers.stated_number(span, question)
         if wants in ("number", "math"):
             return numbers.concluding_number(span, question)
-        if len(span) < 8 and (found := choices.read_yes_no(span)):
+        if (len(span) < 8 or not question.focus) and (found := choices.read_yes_no(span)):
             return found
         if found := choices.lone_letter(span):
             return found

@@ -4,15 +4,101 @@ import re
 import unicodedata
 
 GLUE = frozenset(
-    ["a", "an", "the", "is", "are", "was", "were", "be", "been", "being", "am", "it", "its", "it's", "this", "that", "that's", "these", "those", "there", "they", "he", "she", "of", "in", "on", "at", "by", "as", "do", "does", "did", "has", "have", "had", "so", "thus", "therefore", "hence"]
+    [
+        "a",
+        "an",
+        "the",
+        "is",
+        "are",
+        "was",
+        "were",
+        "be",
+        "been",
+        "being",
+        "am",
+        "it",
+        "its",
+        "it's",
+        "this",
+        "that",
+        "that's",
+        "these",
+        "those",
+        "there",
+        "they",
+        "he",
+        "she",
+        "of",
+        "in",
+        "on",
+        "at",
+        "by",
+        "as",
+        "do",
+        "does",
+        "did",
+        "has",
+        "have",
+        "had",
+        "so",
+        "thus",
+        "therefore",
+        "hence",
+    ]
 )
 """Words that carry no answer when they stand at its edge."""
 
 COMMON = GLUE | frozenset(
-    ["what", "which", "who", "whom", "whose", "when", "where", "why", "how", "many", "much", "and", "or", "to", "for", "from", "with", "into", "than", "then", "if", "his", "her", "their", "him", "them", "i", "you", "we", "my", "your", "our", "me", "us", "will", "would", "can", "could", "should", "all", "also", "now", "each"]
+    [
+        "what",
+        "which",
+        "who",
+        "whom",
+        "whose",
+        "when",
+        "where",
+        "why",
+        "how",
+        "many",
+        "much",
+        "and",
+        "or",
+        "to",
+        "for",
+        "from",
+        "with",
+        "into",
+        "than",
+        "then",
+        "if",
+        "his",
+        "her",
+        "their",
+        "him",
+        "them",
+        "i",
+        "you",
+        "we",
+        "my",
+        "your",
+        "our",
+        "me",
+        "us",
+        "will",
+        "would",
+        "can",
+        "could",
+        "should",
+        "all",
+        "also",
+        "now",
+        "each",
+    ]
 )
 
-NEGATIONS = frozenset(["no", "not", "never", "none", "nor", "neither", "nobody", "nothing", "nowhere", "without"])
+NEGATIONS = frozenset(
+    ["no", "not", "never", "none", "nor", "neither", "nobody", "nothing", "nowhere", "without"]
+)
 
 _ABBREVIATION = r"(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|Mt|vs|Rs|Jr|Sr))(?<!\b(?:Mrs|e\.g|i\.e|a\.m|p\.m|Inc))"
 _SENTENCE_END = re.compile(

@@ -11,6 +11,8 @@ from routing_core.local.decoder import Decoder, Step
 from routing_core.local.prompts import Prompt
 from routing_core.options import LocalOptions
 
+_NEGLIGIBLE = 1e-8
+
 
 class Noise:
     """Perturbs each path's state, one step a call, and keeps the trajectory."""
@@ -70,9 +72,13 @@ def branch(
         inputs, after = torch.cat([inputs, start]), torch.cat([end, after])
     inputs = inputs[None]
     noise = Noise(options, streams)
+    control = torch.tensor(sorted(prompt.control), dtype=torch.long, device=decoder.device)
     for index in range(options.latent_steps):
         if options.feedback == "soft":
-            fed = _mixture(decoder, decoder.feed(inputs, alter=noise).logits.softmax(-1))
+            logits = decoder.feed(inputs, alter=noise).logits
+            # The likeliest next token ends the turn. Latents that did so would go on to write the start of
+            # the reply, and the real reply would then leave it out.
+            fed = _mixture(decoder, logits.index_fill(1, control, -torch.inf).softmax(-1))
         else:
             fed = noise(decoder.feed(inputs, layer=options.feedback_layer).state)
         if index == 0:
@@ -87,7 +93,13 @@ def _mixture(decoder: Decoder, weights: Tensor) -> Tensor:
     table: Tensor = decoder.embedding.weight[: weights.shape[-1]]
     # Gemma scales inside its embedding module, which a product with the table bypasses.
     scale = getattr(decoder.embedding, "embed_scale", 1.0)
-    return (weights[:, : len(table)].to(table) @ table) * scale
+    weights = weights[:, : len(table)]
+    if table.device.type == "cpu":
+        # Reading the whole table costs as much as a pass through a small model, and nearly all of it
+        # carries no weight.
+        used = (weights.amax(0) > _NEGLIGIBLE).nonzero()[:, 0]
+        weights, table = (weights[:, used], table[used]) if 4 * len(used) < len(table) else (weights, table)
+    return (weights.to(table) @ table) * scale
 
 
 def _markers(decoder: Decoder, vocabulary: int) -> tuple[Tensor, Tensor]:

@@ -18,6 +18,8 @@ class Prompt:
     before: list[int]
     after: list[int]
     vocabulary: int
+    control: frozenset[int]
+    """The tokens that start and end turns."""
     stop: tuple[str, ...] = ()
     """Text that ends a reply in this format, beside the model's own end tokens."""
 
@@ -46,7 +48,10 @@ def encode(tokenizer: Any, request: Request, placement: str | None) -> Prompt:
         ids += tokenizer.encode("<|channel|>analysis<|message|>", add_special_tokens=False)
         split = len(ids)
     return Prompt(
-        ids[:split], ids[split:] + tokenizer.encode(opening, add_special_tokens=False), len(tokenizer)
+        ids[:split],
+        ids[split:] + tokenizer.encode(opening, add_special_tokens=False),
+        len(tokenizer),
+        special_ids(tokenizer),
     )
 
 
@@ -101,8 +106,9 @@ def _end_of_last_turn(tokenizer: Any, request: Request, ids: list[int]) -> int:
     return next((i for i in range(end, len(ids)) if ids[i] in special), end)
 
 
-def special_ids(tokenizer: Any) -> set[int]:
-    return {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
+@functools.lru_cache(maxsize=16)
+def special_ids(tokenizer: Any) -> frozenset[int]:
+    return frozenset(i for i, token in tokenizer.added_tokens_decoder.items() if token.special)
 
 
 def _encode_plain(tokenizer: Any, request: Request, placement: str | None) -> Prompt:
@@ -121,4 +127,4 @@ def _encode_plain(tokenizer: Any, request: Request, placement: str | None) -> Pr
         split = max(len(ids) - len(tokenizer.encode(cue, add_special_tokens=False)), 0)
         if split == 0:
             ids, split = [*tokenizer.encode(tokenizer.bos_token or "\n", add_special_tokens=False), *ids], 1
-    return Prompt(ids[:split], ids[split:], len(tokenizer), stop)
+    return Prompt(ids[:split], ids[split:], len(tokenizer), special_ids(tokenizer), stop)

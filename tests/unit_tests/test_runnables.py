@@ -1,0 +1,115 @@
+import pytest
+from langchain_core.caches import InMemoryCache
+from langchain_core.documents import Document
+from langchain_core.language_models import FakeListLLM
+from langchain_core.messages import AIMessage
+from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.runnables import ConfigurableField, RunnableLambda, RunnablePassthrough
+
+from langchain_routing import AbstentionError, ChatRouting, ConfidenceGate, get_verdict, with_routing
+from routing_core import DependentSamplesError
+from scripted import chat, containment
+
+PROMPT = ChatPromptTemplate.from_template("{question}")
+ASK = {"question": "How many?"}
+
+
+def routed(*replies):
+    return ChatRouting(llm=chat(*replies), select="vote")
+
+
+async def test_a_chain_keeps_its_own_output_type():
+    inner = chat('{"n": 1}', '{"n": 2}', '{"n": 1}', temperature=0)
+    chain = with_routing(PROMPT | inner | JsonOutputParser())
+    assert chain.invoke(ASK) == await chain.ainvoke(ASK) == {"n": 1}
+    assert {call["temperature"] for call in inner.script.calls} == {0.7}
+
+
+def test_a_text_llm_gives_text_and_its_verdict_on_request():
+    assert with_routing(FakeListLLM(responses=["5"])).invoke("How many?") == "5"
+    result = with_routing(PROMPT | chat(*"556") | StrOutputParser(), include_verdict=True).invoke(ASK)
+    assert (result["output"], get_verdict(result).votes, get_verdict(result).usage.total_tokens) == (
+        "5",
+        2,
+        36,
+    )
+
+
+def test_an_abstention_takes_the_outputs_type_or_raises():
+    strict = {"min_confidence": 1, "select": "vote"}
+    assert with_routing(chat(*"123") | StrOutputParser(), **strict).invoke("Q?") == "I don't know."
+    assert with_routing(chat(*"123"), **strict).invoke("Q?").text == "I don't know."
+    with pytest.raises(AbstentionError):
+        with_routing(chat(*"123") | JsonOutputParser(), **strict).invoke("Q?")
+
+
+def test_a_parser_does_not_hide_that_a_reply_was_cut_off():
+    inner = chat(AIMessage("1", response_metadata={"finish_reason": "length"}))
+    assert get_verdict(with_routing(inner | StrOutputParser(), include_verdict=True).invoke("Q?")).votes == 0
+
+
+@pytest.mark.parametrize("fields", [{"temperature": 0}, {"seed": 1}, {"cache": InMemoryCache()}])
+@pytest.mark.parametrize("hide", ["closure", "container"])
+def test_a_fixed_model_that_no_copy_can_reach_is_an_error(fields, hide):
+    inner = chat(*"123", **fields)
+    inner.invoke("Q?")
+    held = [inner]
+    hidden = (lambda text: inner.invoke(text)) if hide == "closure" else (lambda text: held[0].invoke(text))
+    with pytest.raises(DependentSamplesError, match="inside a function"):
+        with_routing(RunnableLambda(hidden)).invoke("Q?")
+
+
+def test_a_temperature_fixed_through_the_config_is_an_error():
+    inner = chat("1").configurable_fields(temperature=ConfigurableField(id="heat"))
+    with pytest.raises(DependentSamplesError, match="temperature"):
+        with_routing(inner).invoke("Q?", {"configurable": {"heat": 0}})
+
+
+async def test_the_gate_passes_replaces_or_raises():
+    assert (routed(*"112") | ConfidenceGate() | StrOutputParser()).invoke("Q?") == "1"
+    withheld = await (routed(*"112") | ConfidenceGate(min_confidence=1)).ainvoke("Q?")
+    assert (withheld.text, get_verdict(withheld).reason) == ("I don't know.", "disagreement")
+    with pytest.raises(AbstentionError):
+        (routed(*"123") | ConfidenceGate(on_abstain="raise")).invoke("Q?")
+
+
+def test_a_gate_never_releases_what_was_withheld():
+    chain = routed(*"112") | ConfidenceGate(min_confidence=1) | ConfidenceGate(min_confidence=0)
+    assert chain.invoke("Q?").text == "I don't know."
+
+
+@pytest.mark.parametrize("on_abstain", ["message", "raise"])
+async def test_the_gate_hands_the_original_input_to_a_stronger_model(on_abstain):
+    strong = chat("strong")
+    weak = ChatRouting(llm=chat(*"123"), select="vote", min_confidence=0.5, on_abstain=on_abstain)
+    gate = ConfidenceGate(weak, fallback=strong)
+    assert gate.invoke("Why?").text == (await gate.ainvoke("Why?")).text == "strong"
+    assert [call["prompt"] for call in strong.script.calls] == ["Why?"] * 2
+
+
+async def test_a_gate_around_a_chain_streams_nothing_withheld():
+    gate = ConfidenceGate(PROMPT | routed("111", "222", "333") | StrOutputParser())
+    chunks = [event["data"]["chunk"] async for event in gate.astream_events(ASK) if "chunk" in event["data"]]
+    assert set(chunks) <= {"I don't know."}
+    assert list(gate.stream(ASK)) == ["I don't know."]
+
+
+@pytest.mark.parametrize(
+    ("documents", "reason"),
+    [(["Open on Monday."], None), (["Cats purr."], "unsupported"), ([], "no_sources")],
+)
+def test_the_gate_checks_support_in_both_positions(documents, reason):
+    value = {"question": "When is it open?", "context": [Document(text) for text in documents]}
+    answer = PROMPT | routed("Monday")
+    assert get_verdict(ConfidenceGate(answer, entailer=containment).invoke(value)).reason == reason
+    result = (RunnablePassthrough.assign(answer=answer) | ConfidenceGate(entailer=containment)).invoke(value)
+    assert (get_verdict(result).reason, result["context"]) == (reason, value["context"])
+    assert result["answer"].text == ("I don't know." if reason else "Monday")
+
+
+def test_the_gate_fails_closed_without_a_verdict():
+    with pytest.raises(ValueError, match="carries no verdict"):
+        (chat("1") | ConfidenceGate()).invoke("Q?")
+    with pytest.raises(ValueError, match="original input"):
+        ConfidenceGate(fallback=chat("1"))
