@@ -79,10 +79,10 @@ class ChatRouting(VerdictChatModel, RoutingOptions):
         return message.model_copy(update=update), outcome.verdict
 
     def get_num_tokens_from_messages(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> int:
-        return next(models_in(self.llm), super()).get_num_tokens_from_messages(messages, *args, **kwargs)
+        return next(models_in(self.llm)).get_num_tokens_from_messages(messages, *args, **kwargs)
 
     def get_token_ids(self, text: str) -> list[int]:
-        return next(models_in(self.llm), super()).get_token_ids(text)
+        return next(models_in(self.llm)).get_token_ids(text)
 
     def bind_tools(
         self,

@@ -39,8 +39,8 @@ class ConfidenceGate(Runnable[Any, Any]):
             raise ValueError(
                 "A fallback needs the original input: use ConfidenceGate(model, fallback=other)."
             )
-        self.runnable = None if runnable is None else coerce_to_runnable(runnable)
-        self.fallback = None if fallback is None else coerce_to_runnable(fallback)
+        self.runnable: Runnable[Any, Any] | None = None if runnable is None else coerce_to_runnable(runnable)
+        self.fallback: Runnable[Any, Any] | None = None if fallback is None else coerce_to_runnable(fallback)
         self.options = GateOptions(**options)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:

@@ -92,6 +92,7 @@ def _cache_error(name: str) -> DependentSamplesError:
 
 def _model(model: BaseLanguageModel[Any], options: RoutingOptions) -> Runnable[Any, Any]:
     inner = getattr(model, "llm", model)
+    changes: dict[str, Any]
     if type(inner).__name__ == "HuggingFacePipeline":
         changes, arguments = {}, _pipeline_arguments(inner, options)
     else:

@@ -31,7 +31,7 @@ def isolated(
 ) -> Iterator[RunnableConfig]:
     """The config for the inner call. Only tracers see it, and with `count_usage` token counters too.
 
-    LangChain also passes callbacks down through context variables. Those are cleared, and the user's own kept.
+    LangChain also passes callbacks down through context variables. It clears those, and no others.
     """
     kinds = (BaseTracer, AsyncBaseTracer, *([UsageMetadataCallbackHandler] if count_usage else []))
     inherited = run.inheritable_handlers if run else []

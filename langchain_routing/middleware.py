@@ -126,7 +126,7 @@ def _ask(placeholder: Any) -> dict[str, Any]:
     kinds = [decision.get("type") if isinstance(decision, dict) else None for decision in decisions]
     if len(kinds) != len(calls) or not set(kinds) <= {"approve", "reject"}:
         raise ValueError(
-            f'Resume with {{"decisions": [...]}}: {{"type": "approve" or "reject"}} for each of {len(calls)} calls.'
+            f'Resume with {{"decisions": [{{"type": "approve" or "reject"}}]}}, for {len(calls)} calls.'
         )
     refusals = [
         ToolMessage(

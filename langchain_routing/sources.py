@@ -32,7 +32,8 @@ def unbound(runnable: Runnable[Any, Any]) -> tuple[Runnable[Any, Any], dict[str,
     """What a binding wraps, and the arguments it binds."""
     arguments: dict[str, Any] = {}
     while isinstance(runnable, RunnableBinding):
-        runnable, arguments = runnable.bound, {**runnable.kwargs, **arguments}
+        arguments = {**runnable.kwargs, **arguments}
+        runnable = runnable.bound
     return runnable, arguments
 
 
@@ -117,7 +118,9 @@ def _samples(output: Any, results: list[LLMResult], n: int, abstained: bool) -> 
         shared = results[-1].llm_output or {}
         messages = [generation.message for generation in last if isinstance(generation, ChatGeneration)]
         # Each reply of the call reports the usage of them all.
-        updates = [{"response_metadata": {**shared, **message.response_metadata}} for message in messages]
+        updates: list[dict[str, Any]] = [
+            {"response_metadata": {**shared, **message.response_metadata}} for message in messages
+        ]
         updates[1:] = [{**update, "usage_metadata": None} for update in updates[1:]]
         return [
             _sample(message.model_copy(update=update))

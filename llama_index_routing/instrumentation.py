@@ -8,11 +8,11 @@ from typing import Any
 
 from llama_index.core.base.base_query_engine import BaseQueryEngine
 from llama_index.core.chat_engine.types import BaseChatEngine, StreamingAgentChatResponse
-from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.instrumentation.span_handlers import BaseSpanHandler
 from llama_index.core.llms import callbacks
 from llama_index.core.response_synthesizers import BaseSynthesizer, Refine
+from llama_index_instrumentation import get_dispatcher
 
 from routing_core import Verdict
 from routing_core.collecting import collecting, report

@@ -36,7 +36,7 @@ class VerdictLLM(FunctionCallingLLM, PathOptions, ToolOptions, AbstainOptions):
 
     # LlamaIndex's own pair deletes whatever cannot be pickled from the live object.
     __getstate__ = BaseModel.__getstate__
-    __setstate__ = BaseModel.__setstate__  # type: ignore[assignment]
+    __setstate__ = BaseModel.__setstate__
 
     @abc.abstractmethod
     def _decide(self, prompt: Prompt, call: dict[str, Any]) -> Decision:

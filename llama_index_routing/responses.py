@@ -87,7 +87,8 @@ def with_verdict(response: Reply, verdict: Verdict) -> Reply:
     counts = {**counts, "total_tokens": usage.total_tokens} if usage.total_tokens else {}
     update: dict[str, Any] = {"additional_kwargs": {**response.additional_kwargs, **counts, **stored}}
     if counts:
-        raw, own = response.raw, _as_dict(response.raw).get("usage")
+        raw: Any = response.raw
+        own = _as_dict(raw).get("usage")
         summed = (
             own.model_copy(update=counts)
             if isinstance(own, BaseModel) and hasattr(own, "prompt_tokens")
@@ -96,7 +97,7 @@ def with_verdict(response: Reply, verdict: Verdict) -> Reply:
         keeps_type = isinstance(raw, BaseModel) and summed is not counts
         update["raw"] = (
             raw.model_copy(update={"usage": summed}) if keeps_type else {**_as_dict(raw), "usage": summed}
-        )  # type: ignore[union-attr]
+        )
     if isinstance(response, ChatResponse):
         # An agent keeps the message and drops the response.
         extra = {**response.message.additional_kwargs, **stored}

@@ -8,7 +8,7 @@ from llama_index.core.callbacks import CallbackManager
 from llama_index.core.llms import LLM, ChatMessage, ChatResponse, CompletionResponse, CustomLLM, LLMMetadata
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
-from pydantic import InstanceOf, PrivateAttr, model_validator
+from pydantic import BaseModel, InstanceOf, PrivateAttr, model_validator
 
 from llama_index_routing.instrumentation import silenced
 from llama_index_routing.llm_base import Decision, Prompt, VerdictLLM
@@ -23,7 +23,7 @@ from routing_core.sample import Sample, ToolCall
 from routing_core.synthesis import outside_query
 
 # LlamaIndex applies these in `predict`, which the wrapper now runs.
-_ADOPTED = ("system_prompt", "messages_to_prompt", "completion_to_prompt", "output_parser")
+_ADOPTED: tuple[str, ...] = ("system_prompt", "messages_to_prompt", "completion_to_prompt", "output_parser")
 _ADOPTED += ("query_wrapper_prompt", "pydantic_program_mode", "callback_manager")
 
 
@@ -57,7 +57,7 @@ class RoutingLLM(VerdictLLM, RoutingOptions):
         # Pickling the wrapped LLM deletes its clients, so a copy of it is pickled.
         spare = self.model_copy(update={"llm": self.llm.model_copy()})
         spare._copy = None
-        return VerdictLLM.__getstate__(spare)
+        return BaseModel.__getstate__(spare)
 
     def _sampling_copy(self, changes: dict[str, Any]) -> LLM:
         """Kept between calls, because an LLM builds its HTTP client on first use."""
@@ -111,9 +111,7 @@ class RoutingLLM(VerdictLLM, RoutingOptions):
             return []
         return self.llm.get_tool_calls_from_response(response, error_on_no_tool_call=False, **kwargs)
 
-    def _prepare_chat_with_tools(
-        self, tools: Sequence[Any], *args: Any, tool_required: bool = False, **kwargs: Any
-    ) -> dict[str, Any]:  # type: ignore[override]
+    def _prepare_chat_with_tools(self, tools: Sequence[Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
         if not isinstance(self.llm, FunctionCallingLLM):
             raise ValueError(f"{type(self.llm).__name__} cannot call tools.")
         ours = {
@@ -122,7 +120,7 @@ class RoutingLLM(VerdictLLM, RoutingOptions):
             if name in {*type(self).model_fields, "output_cls"}
         }
         return {
-            **self.llm._prepare_chat_with_tools_compat(tools, *args, tool_required=tool_required, **kwargs),
+            **self.llm._prepare_chat_with_tools_compat(tools, *args, **kwargs),
             **ours,
         }
 

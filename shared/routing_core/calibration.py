@@ -76,8 +76,8 @@ class Calibrator(BaseModel):
         best = float(bounds[0]) if len(bounds) else 1.0
         if threshold is None:
             warnings.warn(
-                f"{len(rows)} rows cannot certify an error rate of {max_error:.1%}; the best they can certify "
-                f"is {best:.1%}. This calibrator accepts nothing: add rows, or raise max_error.",
+                f"{len(rows)} rows cannot certify an error rate of {max_error:.1%}; the best they can "
+                f"certify is {best:.1%}. This calibrator accepts nothing: add rows, or raise max_error.",
                 stacklevel=2,
             )
         return cls(
@@ -212,7 +212,7 @@ def _error_bound(accepted: Floats, wrong: Floats, delta: float) -> Floats:
 
 
 def _thresholds(scores: Floats, right: NDArray[np.bool_], delta: float) -> Floats:
-    """Falling thresholds, from the one likeliest to pass. Stricter ones accept too few rows to prove anything."""
+    """Falling thresholds, from the one likeliest to pass. Stricter ones accept too few rows to prove it."""
     thresholds = np.unique(scores)[::-1]
     if not len(thresholds):
         return thresholds

@@ -32,7 +32,7 @@ def embed(texts: Sequence[str], embedder: Any) -> NDArray[np.float64]:
     array = np.asarray(vectors, dtype=np.float64)
     if array.ndim != 2 or len(array) != len(distinct) or not np.isfinite(array).all():
         raise ValueError(
-            f"The embedder must give a finite vector for each text; for {len(distinct)} it gave {array.shape}."
+            f"The embedder must give a finite vector for each text; {len(distinct)} gave {array.shape}."
         )
     return array[[distinct.index(text) for text in texts]]
 

@@ -35,7 +35,8 @@ def excerpt(parts: Sequence[str], claim: str) -> str:
     if sum(map(len, parts)) <= EXCERPT_CHARACTERS:
         return " ".join(parts)
     about = topic(claim)
-    kept, room = [], EXCERPT_CHARACTERS
+    kept: list[int] = []
+    room = EXCERPT_CHARACTERS
     for index in sorted(range(len(parts)), key=lambda index: -len(topic(parts[index]) & about)):
         room -= len(parts[index])
         if room < 0 and kept:

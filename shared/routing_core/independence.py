@@ -11,7 +11,7 @@ SAMPLING_TEMPERATURE = 0.7
 _LOWEST_TEMPERATURE = 0.5
 _LOWEST_TOP_P = 0.5
 
-_NESTED = (
+_NESTED: tuple[str, ...] = (
     "model_kwargs",
     "additional_kwargs",
     "extra_body",
@@ -67,7 +67,8 @@ def _fixes_output(name: str, value: Any) -> bool:
 
 def settings_for(fields: Mapping[str, Any], options: RoutingOptions) -> tuple[dict[str, Any], dict[str, Any]]:
     """For a model with these fields: the changes to make on a copy, and what to pass with each call."""
-    changes, arguments = changes_for(fields, options), {}
+    changes = changes_for(fields, options)
+    arguments: dict[str, Any] = {}
     if options.temperature is not None:
         (changes if "temperature" in fields else arguments)["temperature"] = temperature_for(None, options)
     if limit := options.tokens_per_path:

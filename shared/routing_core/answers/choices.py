@@ -10,13 +10,15 @@ from routing_core.answers.words import GLUE, NEGATIONS, sentences, unmarked, wor
 
 _LETTER = r"[(\[\"'*]{0,3}([A-Za-z])[)\]\"'*]{0,3}"
 _LEAD = re.compile(
-    rf"\W{{0,4}}(?:(?i:it's|it is|both|either|options?|choices?|letter) ){{0,2}}{_LETTER}(?![\w'])(?!\.\w|-\w)"
+    rf"\W{{0,4}}(?:(?i:it's|it is|both|either|options?|choices?"
+    rf"|letter) ){{0,2}}{_LETTER}(?![\w'])(?!\.\w|-\w)"
 )
 _NEXT = re.compile(
     rf" ?(,? ?and|,? ?or(?: maybe| possibly)?|[,&/]) ?(?i:option )?{_LETTER}(?![\w'])(?! (?:is|was)\b)"
 )
 _PICKED = re.compile(
-    rf"(?i:\b(?:choose|select|pick|go with|say|it's|it is|leaves|completion\b[^.]{{0,30}} is) (?:option |choice )?)"
+    rf"(?i:\b(?:choose|select|pick|go with|say|it's|it is|leaves"
+    rf"|completion\b[^.]{{0,30}} is) (?:option |choice )?)"
     rf"{_LETTER}(?=[.:,!]|\s*$)|(?<![\w']){_LETTER} is (?:the )?(?:correct|right|best|answer)"
 )
 _NAMED = re.compile(
@@ -139,4 +141,4 @@ def same_verdict(first: Answer, second: Answer) -> bool:
     assert isinstance(first.key, tuple)
     assert isinstance(second.key, tuple)
     (ours, our_figures), (theirs, their_figures) = first.key, second.key
-    return ours == theirs and (our_figures <= their_figures or their_figures <= our_figures)
+    return bool(ours == theirs and (our_figures <= their_figures or their_figures <= our_figures))

@@ -10,7 +10,8 @@ _CLOSES = re.compile(
     r"</(?:think|thinking|thought|reasoning|scratchpad)>|\[/THINK\]|<\|channel\|>final<\|message\|>", re.I
 )
 _CUE = re.compile(
-    r"(?P<label>(?:^[ \t#*_>-]{0,8}(?:(?:the|my|correct|short) ){0,2}|\bfinal |(?<=[.!] ))answer[*_ ]{0,3}(?::|=|$)"
+    r"(?P<label>(?:^[ \t#*_>-]{0,8}(?:(?:the|my|correct|short) ){0,2}|\bfinal "
+    r"|(?<=[.!] ))answer[*_ ]{0,3}(?::|=|$)"
     r"|\bfinal answer is\b:?|\banswer\((?=[\"'])|<answer>|答案[是为]?:?|^####(?=[^\n]*\Z))"
     r"|\b(?:answer|(?:correct|best|right) (?:option|choice))"
     r"(?: to (?:the|this|your) (?:question|problem))? (?:is|would be|must be|should be)\b:?"
@@ -45,7 +46,7 @@ def without_echo(text: str, prompt: str) -> str:
 
 
 def without_reasoning(text: str) -> str:
-    """The text outside reasoning blocks. A chat template may open the block, and a limit may leave it open."""
+    """The text outside reasoning blocks. A template may open the block, and a limit may leave it open."""
     *closed, last = _CLOSES.split(text)
     before = [opened[0] for part in closed if len(opened := _OPENS.split(part, maxsplit=1)) > 1]
     return "".join([*before, _OPENS.split(last, maxsplit=1)[0]]).strip()

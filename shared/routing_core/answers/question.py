@@ -13,7 +13,8 @@ _LABEL = re.compile(
     r"^[ \t]{0,8}(?:question|query|q|the original query is as follows):\s", re.I | re.MULTILINE
 )
 _TASK = re.compile(
-    r"(?:please )?(?:write|explain|describe|summari[sz]e|translate|list|compare|draft|rewrite|extract|tell)\b",
+    r"(?:please )?(?:write|explain|describe|summari[sz]e|translate|list|compare|draft|rewrite"
+    r"|extract|tell)\b",
     re.I,
 )
 _CLAUSE = r"(?:^|[,:;.] ?|\b(?:then|so|but) )"
@@ -23,7 +24,8 @@ _NUMBER = re.compile(
     rf"|{_CLAUSE}(?:calculate|compute|evaluate|solve)\b"
     r"|\b(?:what(?:'s| is| was| are| were| will be| would be)|find) (?:"
     r"[-$(]{0,2}\d[\d.,]{0,20}\)? ?(?:[-+*/x×÷^%]|times|plus|minus|divided|multiplied|percent|squared)"
-    r"|(?:[\w']{1,20} ){1,3}(?:sum|product|difference|total|value|probability|average|mean|median|area|volume|"
+    r"|(?:[\w']{1,20} ){1,3}(?:sum|product|difference|total|value|probability|average|mean|median"
+    r"|area|volume|"
     r"perimeter|remainder|cost|price|profit|speed|distance|length|height|weight|age|number|amount|percentage|"
     r"root|population)\b(?! between [a-z])(?= of\b| in\b| that\b| when\b| per\b| for\b| between\b| ?\?))"
     r"|^[-\d\s.,+*/x×÷^()]{3,80}[=?\s]{0,4}$|多少|\bcu[aá]nt[oa]s?\b|\bcombien\b|\bwie ?viele?\b",
@@ -31,7 +33,8 @@ _NUMBER = re.compile(
 )
 _YES_NO = re.compile(
     rf"{_CLAUSE}(?:is|are|was|were|am|do|does|did|can|could|will|would|should|has|have|had|may|might|must)"
-    r"(?:n't)? (?!you (?:please|tell|explain|give|list|write|show|help|know|name|describe|find|summari|recomm))",
+    r"(?:n't)? (?!you (?:please|tell|explain|give|list|write|show|help|know|name|describe|find"
+    r"|summari|recomm))",
     re.I,
 )
 _WH = re.compile(r"\b(?:what|which|who|whom|whose|when|where|why|how)\b", re.I)

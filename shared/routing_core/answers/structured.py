@@ -104,7 +104,7 @@ def _blocks(text: str) -> list[str]:
 
 
 def _normal_code(code: str) -> str:
-    """Python without its comments, docstrings and layout; other languages without blank space at line ends."""
+    """Python without its comments, docstrings and layout; other languages without trailing space."""
     try:
         tree = ast.parse(code)
         # Shell commands can parse as Python, where `rm -r a` and `rm -ra` would be one expression.

@@ -12,7 +12,7 @@ class AppendingLayer(DynamicLayer):
     """Keeps spare room, where transformers' own layer copies its whole history for every token."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._stores: list[Tensor] = []
 
     def update(

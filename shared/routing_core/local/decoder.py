@@ -28,7 +28,7 @@ class Decoder:
     def __init__(self, network: Any, checkpoint: Callable[[], None] = lambda: None) -> None:
         self._network = network
         self._checkpoint = checkpoint
-        self._cache = new_cache(network.config)
+        self._cache: Any = new_cache(network.config)
         # Models that bring their own code still use the older name.
         accepted = inspect.signature(network.forward).parameters
         self._cache_argument = "cache" if "cache" in accepted else "past_key_values"

@@ -49,7 +49,7 @@ class Generation:
                 f"context window of {model.name!r}. Shorten it."
             )
         self._limit = min(limit, window - needed) if window else limit
-        self._seed = np.random.SeedSequence(options.seed).entropy
+        self._seed: Any = np.random.SeedSequence(options.seed).entropy
         self._deadline = math.inf
         self._paths: list[RunningPath] = []
         self._trajectories: list[torch.Tensor] = []
@@ -68,7 +68,7 @@ class Generation:
 
     def _decode(self, network: Any, indices: range) -> None:
         options, prompt = self._options, self._prompt
-        paths = [RunningPath(index, np.random.default_rng([self._seed, index])) for index in indices]  # type: ignore[list-item]
+        paths = [RunningPath(index, np.random.default_rng([self._seed, index])) for index in indices]
         self._paths += paths
         decoder = Decoder(network, self._checkpoint)
         step, trajectory = latent.branch(decoder, prompt, options, [path.stream for path in paths])

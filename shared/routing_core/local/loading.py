@@ -78,9 +78,10 @@ class LocalModel:
         """The network, ready to decode. Call with `lock` held."""
         if self._network is None:
             with explaining_failure(self.name):
-                network, report = AutoModelForCausalLM.from_pretrained(
+                loaded: Any = AutoModelForCausalLM.from_pretrained(
                     self.name, dtype="auto", trust_remote_code=self._trust, output_loading_info=True
                 )
+            network, report = loaded
             if missing := sorted(report["missing_keys"]):
                 raise ModelLoadError(
                     f"{self.name!r} cannot generate text: it has no weights for {missing[0]}."

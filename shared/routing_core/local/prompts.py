@@ -112,7 +112,8 @@ def special_ids(tokenizer: Any) -> frozenset[int]:
 
 
 def _encode_plain(tokenizer: Any, request: Request, placement: str | None) -> Prompt:
-    text, stop = request.text, ()
+    text = request.text
+    stop: tuple[str, ...] = ()
     if text is None:
         turns = [f"{message['role'].title()}: {message['content']}\n" for message in request.messages]
         text, stop = "".join(turns) + "Assistant:", ("\nUser:", "\nAssistant:", "\nSystem:")

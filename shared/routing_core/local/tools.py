@@ -20,7 +20,7 @@ def required_schema(request: Request) -> dict[str, Any] | None:
     """The JSON Schema that the whole reply must meet, if any."""
     if not request.forced_tools:
         return request.schema
-    calls = []
+    calls: list[dict[str, Any]] = []
     for tool in request.forced_tools:
         # With an id of its own, a schema's references still resolve once it is nested.
         parameters = {"type": "object", "properties": {}, **(tool.get("parameters") or {})}

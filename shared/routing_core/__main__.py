@@ -1,0 +1,3 @@
+from routing_core.cli import main
+
+raise SystemExit(main())
