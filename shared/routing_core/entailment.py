@@ -63,6 +63,7 @@ def _load(name: str) -> Judge:
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+    from routing_core.local.kernels import pack_for_cpu
     from routing_core.local.loading import explaining_failure, pick_device
 
     with explaining_failure(name):
@@ -72,6 +73,9 @@ def _load(name: str) -> Judge:
     if not {"entailment", "contradiction"} <= labels.keys():
         raise ModelLoadError(f"{name!r} is not an entailment model: its labels are {sorted(labels)}.")
     network = network.to(pick_device()).eval()
+    device = network.device
+    if device.type == "cpu":
+        pack_for_cpu(network)
     window = min(tokenizer.model_max_length, network.config.max_position_embeddings)
     reads_other_scripts = len(tokenizer) > 200_000
     running = threading.Lock()
@@ -85,7 +89,7 @@ def _load(name: str) -> Judge:
             inputs = tokenizer(premise, claim, return_tensors="pt", verbose=False)
             if inputs["input_ids"].shape[1] > window:
                 return 0.0, 1.0
-            chances = network(**inputs.to(network.device)).logits[0].softmax(-1).tolist()
+            chances = network(**inputs.to(device)).logits[0].softmax(-1).tolist()
         return chances[labels["entailment"]], chances[labels["contradiction"]]
 
     return judge

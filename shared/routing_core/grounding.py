@@ -8,7 +8,7 @@ from typing import Any
 from routing_core.answers.cues import without_reasoning
 from routing_core.answers.prose import read_prose
 from routing_core.answers.question import Question, analyse
-from routing_core.answers.words import sentences, tidy, topic, words
+from routing_core.answers.words import NEGATIONS, sentences, tidy, topic, words
 from routing_core.entailment import EXCERPT_CHARACTERS, Judge, details, excerpt
 from routing_core.verdict import Evidence, Verdict
 
@@ -26,27 +26,38 @@ def check_support(verdict: Verdict, sources: Sequence[str], question: str | None
     asked = analyse(question)
     passages = [_pieces(tidy(source)) for source in sources]
     evidence = tuple(
-        _best_evidence(sentence, claim, passages, asked, judge) for sentence, claim in _claims(verdict, asked)
+        _best_evidence(sentence, claims, passages, asked, judge)
+        for sentence, claims in _claims(verdict, asked)
     )
     support = min((item.support for item in evidence), default=0.0)
     return verdict.model_copy(update={"support": support, "evidence": evidence})
 
 
-def _claims(verdict: Verdict, question: Question) -> Iterator[tuple[str, str]]:
-    """Each sentence of the answer, with the claim that it makes."""
+def _claims(verdict: Verdict, question: Question) -> Iterator[tuple[str, list[str]]]:
+    """Each sentence of the answer, with the claims that it makes. A sentence that dodges makes none."""
     values = [call["arguments"] for call in verdict.tool_calls]
     if verdict.fields and not values and verdict.answer and verdict.answer.startswith("{"):
         values = [json.loads(verdict.answer)]
     if values:
-        yield from ((claim, claim) for claim in _field_claims("", values))
+        yield from ((claim, [claim]) for claim in _field_claims("", values))
         return
-    prose = read_prose(_CITATION.sub("", tidy(without_reasoning(verdict.text))))
+    prose = read_prose(_CITATION.sub("", tidy(without_reasoning(verdict.text))).removeprefix("Answer:"))
     said = [part for part in sentences(prose.shown if prose else "") if not _COURTESY.fullmatch(part)]
     for index, sentence in enumerate(dict.fromkeys(said)):
-        # A reply that does not repeat its question still claims to answer it.
-        echoes = 2 * len(topic(sentence) & question.topic) > len(question.topic)
-        is_fragment = index == 0 and question.focus and not echoes
-        yield sentence, f"{question.focus} {sentence}" if is_fragment else sentence
+        is_lead = index == 0 and question.focus
+        yield sentence, _lead_claims(sentence, len(said) == 1, question) if is_lead else [sentence]
+
+
+def _lead_claims(sentence: str, alone: bool, question: Question) -> list[str]:
+    """A first sentence also claims to answer the question, and a true sentence may answer another."""
+    as_answer = f"{question.focus} {sentence}"
+    if 2 * len(topic(sentence) & question.topic) <= len(question.topic):
+        return [as_answer]
+    if question.wants not in ("fact", "number"):
+        return [sentence]
+    adds_nothing = alone and question.asks_open_fact and topic(sentence) <= question.topic
+    drops_negation = NEGATIONS & set(words(question.focus)) and not NEGATIONS & set(words(sentence))
+    return [] if adds_nothing or drops_negation else [sentence, as_answer]
 
 
 def _field_claims(name: str, value: Any) -> Iterator[str]:
@@ -71,8 +82,12 @@ def _pieces(source: str) -> list[str]:
 
 
 def _best_evidence(
-    sentence: str, claim: str, passages: list[list[str]], question: Question, judge: Judge
+    sentence: str, claims: list[str], passages: list[list[str]], question: Question, judge: Judge
 ) -> Evidence:
+    best = Evidence(sentence=sentence, support=0.0, source=None, passage=None)
+    if not claims:
+        return best
+    claim = claims[-1]
     about = topic(claim)
     premises = [(index, excerpt(parts, claim)) for index, parts in enumerate(passages) if parts]
     premises.sort(key=lambda premise: -len(topic(premise[1]) & about))
@@ -81,10 +96,13 @@ def _best_evidence(
         # A claim can rest on two passages at once.
         joined = excerpt([part for index, _ in premises for part in passages[index]], claim)
         premises.append((premises[0][0], joined))
-    best = Evidence(sentence=sentence, support=0.0, source=None, passage=None)
     needed = details(sentence) - details(question.focus)
     for index, premise in premises:
-        if needed <= details(premise) and (support := judge(premise, claim)[0]) > best.support:
+        support = float(needed <= details(premise))
+        for each in claims:
+            if support > best.support:
+                support = min(support, judge(premise, each)[0])
+        if support > best.support:
             best = Evidence(sentence=sentence, support=support, source=index, passage=premise)
             if support >= _CERTAIN:
                 break

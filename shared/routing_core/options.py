@@ -224,7 +224,7 @@ class LocalOptions(PathOptions):
     noise_ewma: Annotated[float, Field(gt=0, lt=1)] = 0.9
     """The weight of the past in the adaptive schedule's mean norm."""
     feedback: Literal["soft", "raw"] = "soft"
-    """What a latent step feeds back: a mixture of token embeddings, or the hidden state."""
+    """What a latent step feeds back: a mixture of filler tokens, or the hidden state."""
     feedback_layer: int | None = None
     """The layer of raw feedback: 1 is the first, -1 the last. Unset, the last, but the first on gpt-oss."""
     placement: Literal["user", "assistant"] = "user"

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import string
 
 import numpy as np
 import pytest
@@ -17,6 +18,8 @@ from routing_core.local.prompts import encode
 from routing_core.local.sampling import sample_tokens
 
 QUESTION = "What is 2 + 2?"
+TOKENS = tiny.tokenizer().batch_decode([[index] for index in range(258)])
+NOT_FILLERS = [i for i, text in enumerate(TOKENS) if not (text in set(string.punctuation) or text.isspace())]
 RECIPES = {
     "default": {},
     "decay": {"noise_schedule": "decay", "noise_unit": "absolute"},
@@ -47,7 +50,7 @@ def naive_path(model, prompt, options, stream):
             logits = model.lm_head(h) / getattr(model.config, "logits_scaling", 1)
             if cap := getattr(model.config, "final_logit_softcapping", None):
                 logits = cap * torch.tanh(logits / cap)
-            logits[tiny.tokenizer().all_special_ids] = -math.inf
+            logits[NOT_FILLERS] = -math.inf
             h = logits.softmax(-1) @ table
         inputs = torch.cat([inputs, h[None]])
     return torch.cat([inputs, *marker, table[prompt.after]]), torch.stack(states)

@@ -20,7 +20,8 @@ _PERSONAL = re.compile(
     r"|^\W{0,3}(?:no idea|no clue|not sure|don't know|dunno|idk|hard to say|beats me)\b"
     r"|\b(?:sorry|apologies|apologi[sz]e|unfortunately|afraid)\b[^.]{0,40}\b(?:I|that|this|it) "
     r"(?:can't|cannot|can not)\b"
-    r"|不知道|无法(?:回答|确定|提供)|不确定|わかりません|分かりません|모르겠|не знаю|не могу (?:ответить|помочь)"
+    r"|不知道|无法(?:回答|确定|提供)|不确定|わかりません|分かりません|모르겠"
+    r"|не знаю|не могу (?:ответить|помочь)"
     r"|\bno lo s[eé]\b|\bno sé\b|\bno puedo\b|\bje ne (?:sais|peux) pas|\bweiß (?:ich |es )?nicht"
     r"|\bnão sei\b|\bnon lo so\b",
     re.I,

@@ -11,8 +11,6 @@ from routing_core.local.decoder import Decoder, Step
 from routing_core.local.prompts import Prompt
 from routing_core.options import LocalOptions
 
-_NEGLIGIBLE = 1e-8
-
 
 class Noise:
     """Perturbs each path's state, one step a call, and keeps the trajectory."""
@@ -72,13 +70,11 @@ def branch(
         inputs, after = torch.cat([inputs, start]), torch.cat([end, after])
     inputs = inputs[None]
     noise = Noise(options, streams)
-    control = torch.tensor(sorted(prompt.control), dtype=torch.long, device=decoder.device)
+    fillers = prompt.fillers.to(decoder.device)
+    table = decoder.embedding(fillers)
     for index in range(options.latent_steps):
         if options.feedback == "soft":
-            logits = decoder.feed(inputs, alter=noise).logits
-            # The likeliest next token ends the turn. Latents that did so would go on to write the start of
-            # the reply, and the real reply would then leave it out.
-            fed = _mixture(decoder, logits.index_fill(1, control, -torch.inf).softmax(-1))
+            fed = decoder.feed(inputs, alter=noise).logits[:, fillers].softmax(-1).to(table) @ table
         else:
             fed = noise(decoder.feed(inputs, layer=options.feedback_layer).state)
         if index == 0:
@@ -88,20 +84,6 @@ def branch(
     return step, torch.stack(noise.trajectory).cpu()
 
 
-def _mixture(decoder: Decoder, weights: Tensor) -> Tensor:
-    """The weighted sum of token embeddings, a row for each row of `weights`."""
-    table: Tensor = decoder.embedding.weight[: weights.shape[-1]]
-    # Gemma scales inside its embedding module, which a product with the table bypasses.
-    scale = getattr(decoder.embedding, "embed_scale", 1.0)
-    weights = weights[:, : len(table)]
-    if table.device.type == "cpu":
-        # Reading the whole table costs as much as a pass through a small model, and nearly all of it
-        # carries no weight.
-        used = (weights.amax(0) > _NEGLIGIBLE).nonzero()[:, 0]
-        weights, table = (weights[:, used], table[used]) if 4 * len(used) < len(table) else (weights, table)
-    return (weights.to(table) @ table) * scale
-
-
 def _markers(decoder: Decoder, vocabulary: int) -> tuple[Tensor, Tensor]:
     """The embeddings that the authors' start and end tokens get, without resizing anyone's model.
 
@@ -109,6 +91,7 @@ def _markers(decoder: Decoder, vocabulary: int) -> tuple[Tensor, Tensor]:
     transformers starts each new row at the table's mean.
     """
     rows = len(decoder.embedding.weight)
-    mean = _mixture(decoder, torch.ones(1, rows)) / rows
+    # Gemma scales inside its embedding module, which reading the table bypasses.
+    mean = decoder.embedding.weight.mean(0, keepdim=True) * getattr(decoder.embedding, "embed_scale", 1.0)
     start, end = (decoder.embed([i]) if i < rows else mean for i in (vocabulary + 1, vocabulary + 2))
     return start, end

@@ -3,11 +3,14 @@
 import dataclasses
 import functools
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from jinja2 import TemplateError
+from torch import Tensor
 
 from routing_core.conversation import Message, Request
 from routing_core.errors import PromptError
@@ -18,8 +21,8 @@ class Prompt:
     before: list[int]
     after: list[int]
     vocabulary: int
-    control: frozenset[int]
-    """The tokens that start and end turns."""
+    fillers: Tensor
+    """The tokens that a soft token mixes."""
     stop: tuple[str, ...] = ()
     """Text that ends a reply in this format, beside the model's own end tokens."""
 
@@ -51,7 +54,7 @@ def encode(tokenizer: Any, request: Request, placement: str | None) -> Prompt:
         ids[:split],
         ids[split:] + tokenizer.encode(opening, add_special_tokens=False),
         len(tokenizer),
-        special_ids(tokenizer),
+        filler_ids(tokenizer),
     )
 
 
@@ -111,6 +114,21 @@ def special_ids(tokenizer: Any) -> frozenset[int]:
     return frozenset(i for i, token in tokenizer.added_tokens_decoder.items() if token.special)
 
 
+@functools.lru_cache(maxsize=16)
+def filler_ids(tokenizer: Any) -> Tensor:
+    """Spaces and punctuation.
+
+    Latents that can spell words write the start of an answer into the prompt. The model then leaves that
+    start out of its reply, or skips its working.
+    """
+    added, is_filler = tokenizer.added_tokens_decoder, re.compile(r"[\s!-/:-@\[-`{-~]*").fullmatch
+    texts = tokenizer.batch_decode([[index] for index in range(len(tokenizer))])
+    with torch.inference_mode(False):
+        return torch.tensor(
+            [index for index, text in enumerate(texts) if is_filler(text) and index not in added]
+        )
+
+
 def _encode_plain(tokenizer: Any, request: Request, placement: str | None) -> Prompt:
     text = request.text
     stop: tuple[str, ...] = ()
@@ -128,4 +146,4 @@ def _encode_plain(tokenizer: Any, request: Request, placement: str | None) -> Pr
         split = max(len(ids) - len(tokenizer.encode(cue, add_special_tokens=False)), 0)
         if split == 0:
             ids, split = [*tokenizer.encode(tokenizer.bos_token or "\n", add_special_tokens=False), *ids], 1
-    return Prompt(ids[:split], ids[split:], len(tokenizer), special_ids(tokenizer), stop)
+    return Prompt(ids[:split], ids[split:], len(tokenizer), filler_ids(tokenizer), stop)
