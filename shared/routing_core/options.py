@@ -98,7 +98,9 @@ class AbstainOptions(Options):
     """What the caller gets in place of a withheld answer."""
 
     on_abstain: Literal["message", "raise"] = "message"
+    """Show abstain_message, or raise AbstentionError."""
     abstain_message: Sentence = DEFAULT_ABSTAIN_MESSAGE
+    """The sentence shown in place of a withheld answer."""
 
 
 class GateOptions(ThresholdOptions, AbstainOptions):

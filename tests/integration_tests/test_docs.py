@@ -8,6 +8,9 @@ import re
 
 import pytest
 
+from routing_core import Verdict
+from routing_core.options import AgentOptions, LocalOptions
+
 ROOT = pathlib.Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
@@ -23,3 +26,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     code = compile(source, str(page), "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     if inspect.iscoroutine(result := eval(code, {"__name__": "example"})):
         asyncio.run(result)
+
+
+def test_the_reference_has_every_option_and_field():
+    reference = (ROOT / "docs/reference.md").read_text()
+    names = {*LocalOptions.model_fields, *AgentOptions.model_fields, *Verdict.model_fields}
+    assert not [name for name in names if f"`{name}`" not in reference]
