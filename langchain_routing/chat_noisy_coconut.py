@@ -13,7 +13,7 @@ from langchain_core.outputs import Generation, LLMResult
 from langchain_core.runnables import Runnable, RunnableParallel, RunnablePassthrough
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_json_schema, convert_to_openai_tool
-from pydantic import BaseModel
+from langchain_core.utils.pydantic import is_basemodel_subclass
 
 from langchain_routing.chat_base import Decision, VerdictChatModel
 from langchain_routing.errors import ModelAbstentionError, as_langchain_errors
@@ -48,7 +48,7 @@ class ChatNoisyCoconut(LocalOptions, VerdictChatModel):
     ) -> tuple[LocalOptions, Request, noisy_coconut.Progress]:
         call = {name: value for name, value in call.items() if name not in _NO_EFFECT}
         request = Request.of(
-            convert_to_openai_messages(messages),
+            convert_to_openai_messages([_spoken(message) for message in messages]),
             tools=call.pop("tools", None) or (),
             tool_choice=_choice(call.pop("tool_choice", None)),
             schema=_schema(call.pop("response_format", None)),
@@ -99,7 +99,7 @@ class ChatNoisyCoconut(LocalOptions, VerdictChatModel):
             **kwargs,
         )
         parser: Runnable[Any, Any] = JsonOutputParser()
-        if isinstance(schema, type) and issubclass(schema, BaseModel):
+        if isinstance(schema, type) and is_basemodel_subclass(schema):
             parser = PydanticOutputParser(pydantic_object=schema)
         if not include_raw:
             return model | parser
@@ -108,6 +108,12 @@ class ChatNoisyCoconut(LocalOptions, VerdictChatModel):
         )
         unparsed = RunnablePassthrough.assign(parsed=lambda _: None)
         return RunnableParallel(raw=model) | parsed.with_fallbacks([unparsed], exception_key="parsing_error")
+
+
+def _spoken(message: BaseMessage) -> BaseMessage:
+    """An earlier reply's blocks repeat its tool calls, and can hold reasoning, which templates leave out."""
+    is_blocks = isinstance(message, AIMessage) and not isinstance(message.content, str)
+    return message.model_copy(update={"content": str(message.text)}) if is_blocks else message
 
 
 def _choice(choice: Any) -> str | None:

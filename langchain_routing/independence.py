@@ -107,12 +107,10 @@ def _model(model: BaseLanguageModel[Any], options: RoutingOptions) -> Runnable[A
 
 def _pipeline_arguments(llm: Any, options: RoutingOptions) -> dict[str, Any]:
     """A transformers pipeline is greedy and echoes its prompt, unless each call says otherwise."""
-    config = llm.pipeline.generation_config
-    own = {name: getattr(config, name, None) for name in ("temperature", "top_k", "top_p")}
-    own |= {**llm.pipeline._forward_params, **(llm.pipeline_kwargs or {})}
+    own = llm.pipeline._get_set_generation_params(llm.pipeline._generate_kwargs)
     arguments: dict[str, Any] = {"return_full_text": False} if llm.pipeline.task == "text-generation" else {}
     if options.k > 1:
-        arguments |= {"do_sample": True, "temperature": temperature_for(own["temperature"], options)}
+        arguments |= {"do_sample": True, "temperature": temperature_for(own.get("temperature"), options)}
         arguments["temperature"] = arguments["temperature"] or SAMPLING_TEMPERATURE
         arguments |= {
             name: free for name, free in (("top_k", 0), ("top_p", 1.0)) if name in changes_for(own, options)

@@ -1,3 +1,5 @@
+import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -5,6 +7,7 @@ import time
 import urllib.request
 
 import pytest
+from huggingface_hub import snapshot_download
 
 from real import GRANITE
 
@@ -15,11 +18,13 @@ def server(tmp_path_factory):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", GRANITE]
-    log = tmp_path_factory.mktemp("server") / "log"
+    folder = tmp_path_factory.mktemp("server")
+    _with_tool_parser(folder / "granite")
+    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", "granite"]
+    log = folder / "log"
     with log.open("w") as output:
         process = subprocess.Popen(
-            [*command, "--host", "127.0.0.1", "--port", str(port)], stdout=output, stderr=output
+            [*command, "--host", "127.0.0.1", "--port", str(port)], stdout=output, stderr=output, cwd=folder
         )
     try:
         while process.poll() is None and not _healthy(port):
@@ -29,6 +34,20 @@ def server(tmp_path_factory):
     finally:
         process.kill()
         process.wait()
+
+
+def _with_tool_parser(folder):
+    """The server reads a model's tool calls only if its tokenizer says how they are written."""
+    shutil.copytree(snapshot_download(GRANITE, allow_patterns=["*.json", "*.jinja", "*.safetensors"]), folder)
+    calls = {"open_pattern": r"\s*<tool_call>", "close": "</tool_call>", "repeats": True, "content": "json"}
+    calls["transform"] = {"type": "function", "function": "{content}"}
+    template = {
+        "defaults": {"role": "assistant"},
+        "start_anchor": "<|start_of_role|>assistant<|end_of_role|>",
+        "fields": {"tool_calls": calls, "content": {"close": "<|end_of_text|>", "content": "text"}},
+    }
+    file = folder / "tokenizer_config.json"
+    file.write_text(json.dumps({**json.loads(file.read_text()), "response_template": template}))
 
 
 def _healthy(port):

@@ -40,7 +40,7 @@ def weather(city: str) -> str:
 
 async def test_routing_around_chat_openai(server):
     inner = ChatOpenAI(
-        model=GRANITE, base_url=server, api_key="none", temperature=0, seed=1, extra_body=SAMPLING
+        model="granite", base_url=server, api_key="none", temperature=0, seed=1, extra_body=SAMPLING
     )
     model = ChatRouting(llm=inner, max_new_tokens=40)
     verdict = langchain_routing.get_verdict(model.invoke(SUM))
@@ -54,7 +54,7 @@ async def test_routing_around_chat_openai(server):
 
 async def test_routing_around_openai_like(server):
     inner = OpenAILike(
-        model=GRANITE,
+        model="granite",
         api_base=server,
         api_key="none",
         is_chat_model=True,

@@ -14,6 +14,8 @@ from routing_core.errors import PromptError
 
 # Small models pad freely spaced JSON for ever.
 _LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# Models write other scripts as \uXXXX. By default only control characters may follow \u.
+_LAYOUT["json_allow_general_unicode_escapes"] = True
 
 
 class Grammar:
