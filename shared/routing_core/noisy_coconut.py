@@ -73,11 +73,15 @@ def context_window(options: LocalOptions) -> int | None:
 def token_ids(options: LocalOptions, text: str) -> list[int]:
     from routing_core.local.loading import load
 
-    return list(load(options).tokenizer.encode(text, add_special_tokens=False, verbose=False))
+    model = load(options)
+    with model.encoding:
+        return list(model.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
 
 def calls_tools(options: LocalOptions) -> bool:
     from routing_core.local.loading import load
     from routing_core.local.prompts import renders_tools
 
-    return renders_tools(load(options).tokenizer)
+    model = load(options)
+    with model.encoding:
+        return renders_tools(model.tokenizer)

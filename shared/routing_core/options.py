@@ -201,6 +201,8 @@ class LocalOptions(PathOptions):
     """A name or a loaded tokenizer, where the model's name does not lead to one."""
     device: str | None = None
     """cpu, cuda or mps. Unset, the fastest one present."""
+    device_map: str | dict[str, Any] | None = None
+    """Spreads the model over devices, as in transformers: auto, or a map from modules to devices."""
     trust_remote_code: bool = False
     """Run the Python code that the model's repository holds."""
     method: Literal["noisy_coconut", "routing"] = "noisy_coconut"
@@ -254,6 +256,8 @@ class LocalOptions(PathOptions):
     def _check_latents(self) -> Self:
         if self.method == "routing" and (self.latent_steps or self.preset):
             raise ValueError("method='routing' samples plainly; latent_steps and preset are NoisyCoconut's.")
+        if self.device and self.device_map:
+            raise ValueError("Give device or device_map, not both.")
         if self.feedback == "soft" and self.feedback_layer not in (None, -1):
             raise ValueError("Soft tokens come from the last layer; feedback_layer needs feedback='raw'.")
         if self.k > 1 and self.temperature == 0 and not (self.latent_steps and self.noise_scale):

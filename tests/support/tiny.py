@@ -1,10 +1,13 @@
 """Small random models in real architectures, and a tokenizer for them."""
 
 import functools
+from concurrent.futures import Future
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from routing_core.local.scheduler import Job
 
 TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
@@ -47,3 +50,17 @@ def model(architecture="llama", **changes):
     with torch.random.fork_rng():
         torch.manual_seed(0)
         return AutoModelForCausalLM.from_config(config).eval()
+
+
+def run(scheduler, work, paths=1, slots=1):
+    """The future result of a generator that takes a network and a decoder."""
+    result, values = Future(), []
+
+    def keeping(*arguments):
+        values.append((yield from work(*arguments)))
+
+    def finish(done):
+        return result.set_exception(done.exception()) if done.exception() else result.set_result(values[0])
+
+    scheduler.submit(Job(keeping, paths, slots, lambda: None)).add_done_callback(finish)
+    return result

@@ -12,7 +12,6 @@ import tiny
 from routing_core import NoisyCoconut
 from routing_core.conversation import Request
 from routing_core.local import latent
-from routing_core.local.decoder import Decoder
 from routing_core.local.loading import load
 from routing_core.local.prompts import encode
 from routing_core.local.sampling import sample_tokens
@@ -63,23 +62,26 @@ def test_the_fast_loop_matches_the_equations(architecture, recipe):
     model = tiny.model(architecture)
     options = NoisyCoconut(model, tokenizer=tiny.tokenizer(), latent_steps=4, **RECIPES[recipe]).options
     prompt = encode(tiny.tokenizer(), Request.of(QUESTION), options.placement)
-    decoder = Decoder(load(options).network())
-    step, trajectories = latent.branch(decoder, prompt, options, [np.random.default_rng(i) for i in range(3)])
-    decoder.keep([2, 0])
-    later = decoder.feed(torch.tensor([[7], [9]]))
+
+    def work(_, decoder):
+        branched = yield from latent.branch(decoder, prompt, options, [np.random.default_rng(i) for i in range(3)])
+        decoder.keep([0, 2])
+        return *branched, (yield from decoder.feed(torch.tensor([[7], [9]])))
+
+    step, trajectories, later = tiny.run(load(options).scheduler(), work).result()
 
     paths = [naive_path(model, prompt, options, np.random.default_rng(i)) for i in range(3)]
     close = {"atol": 2e-3, "rtol": 2e-3}
     for row, (inputs, states) in enumerate(paths):
         torch.testing.assert_close(trajectories[:, row], states, **close)
         torch.testing.assert_close(step.logits[row], model(inputs_embeds=inputs[None]).logits[0, -1], **close)
-    for row, (path, token) in enumerate([(2, 7), (0, 9)]):
+    for row, (path, token) in enumerate([(0, 7), (2, 9)]):
         inputs = torch.cat([paths[path][0], model.get_input_embeddings()(torch.tensor([token]))])
         torch.testing.assert_close(
             later.logits[row], model(inputs_embeds=inputs[None]).logits[0, -1], **close
         )
     distances = [(a[1] - b[1]).norm(dim=-1).mean() for a, b in itertools.combinations(paths, 2)]
-    assert latent.diversity(trajectories) == pytest.approx(float(np.mean(distances)), rel=1e-2)
+    assert latent.diversity(trajectories.numpy()) == pytest.approx(float(np.mean(distances)), rel=1e-2)
 
 
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy.spatial.distance import pdist
 from torch import Tensor
 
-from routing_core.local.decoder import Decoder, Step
+from routing_core.local.decoder import Decoder, Step, Steps
 from routing_core.local.prompts import Prompt
 from routing_core.options import LocalOptions
 
@@ -40,11 +42,11 @@ class Noise:
         return noisy.to(state.dtype)
 
 
-def diversity(trajectories: Tensor) -> float:
+def diversity(trajectories: NDArray[np.float32]) -> float:
     """The mean distance between two paths at the same step, for `[steps, paths, width]` (Eq. 5)."""
     if trajectories.shape[1] < 2:
         return 0.0
-    return float(torch.stack([torch.pdist(states) for states in trajectories]).mean())
+    return float(np.mean([pdist(states) for states in trajectories]))
 
 
 def positions_added(options: LocalOptions) -> int:
@@ -53,45 +55,45 @@ def positions_added(options: LocalOptions) -> int:
 
 def branch(
     decoder: Decoder, prompt: Prompt, options: LocalOptions, streams: Sequence[np.random.Generator]
-) -> tuple[Step, Tensor | None]:
+) -> Steps[tuple[Step, Tensor | None]]:
     """Read the prompt once and fork it into a path for each stream.
 
     Returns the step from which replies are sampled, and the latent trajectories if there are any.
     """
     paths = len(streams)
     if not options.latent_steps:
-        step = decoder.feed(torch.tensor([prompt.before + prompt.after]))
-        decoder.keep([0] * paths)
+        rest = yield from decoder.read(prompt.before + prompt.after)
+        step = yield from decoder.feed(torch.tensor([rest]))
+        decoder.fork(paths)
         return Step(step.logits.expand(paths, -1), step.state.expand(paths, -1)), None
 
-    inputs, after = decoder.embed(prompt.before), decoder.embed(prompt.after)
+    rest = yield from decoder.read(prompt.before)
+    inputs, after = decoder.embed(rest), decoder.embed(prompt.after)
     if options.markers:
-        start, end = _markers(decoder, prompt.vocabulary)
+        start, end = (marker.to(after) for marker in _markers(decoder, prompt.vocabulary))
         inputs, after = torch.cat([inputs, start]), torch.cat([end, after])
     inputs = inputs[None]
     noise = Noise(options, streams)
     fillers = prompt.fillers.to(decoder.device)
-    table = decoder.embedding(fillers)
+    table = decoder.embed(fillers)
     for index in range(options.latent_steps):
         if options.feedback == "soft":
-            fed = decoder.feed(inputs, alter=noise).logits[:, fillers].softmax(-1).to(table) @ table
+            step = yield from decoder.feed(inputs, alter=noise)
+            fed = step.logits[:, fillers.to(step.logits.device)].softmax(-1).to(table) @ table
         else:
-            fed = noise(decoder.feed(inputs, layer=options.feedback_layer).state)
+            fed = noise((yield from decoder.feed(inputs, layer=options.feedback_layer)).state)
         if index == 0:
-            decoder.keep([0] * paths)
+            decoder.fork(paths)
         inputs = fed[:, None].to(after)
-    step = decoder.feed(torch.cat([inputs, after.expand(paths, -1, -1)], dim=1))
+    step = yield from decoder.feed(torch.cat([inputs, after.expand(paths, -1, -1)], dim=1))
     return step, torch.stack(noise.trajectory).cpu()
 
 
-def _markers(decoder: Decoder, vocabulary: int) -> tuple[Tensor, Tensor]:
+def _markers(decoder: Decoder, vocabulary: int) -> list[Tensor]:
     """The embeddings that the authors' start and end tokens get, without resizing anyone's model.
 
     They add three tokens and train none. Those land on spare rows where the table has them; otherwise
     transformers starts each new row at the table's mean.
     """
-    rows = len(decoder.embedding.weight)
-    # Gemma scales inside its embedding module, which reading the table bypasses.
-    mean = decoder.embedding.weight.mean(0, keepdim=True) * getattr(decoder.embedding, "embed_scale", 1.0)
-    start, end = (decoder.embed([i]) if i < rows else mean for i in (vocabulary + 1, vocabulary + 2))
-    return start, end
+    rows = (vocabulary + 1, vocabulary + 2)
+    return [decoder.embed([row]) if row < len(decoder.table) else decoder.mean_embedding() for row in rows]

@@ -18,7 +18,8 @@ from transformers import (
 )
 
 from routing_core.errors import ModelLoadError
-from routing_core.local.kernels import pack_for_cpu
+from routing_core.local.engine import Engine
+from routing_core.local.scheduler import Scheduler
 from routing_core.options import LocalOptions
 
 
@@ -51,12 +52,11 @@ class LocalModel:
 
     def __init__(self, options: LocalOptions) -> None:
         self.name = options.model_name
-        self.lock = threading.Lock()
-        """Held while the network runs. One request already uses every core."""
         self._trust = options.trust_remote_code
-        self._network: Any = None
         given = None if isinstance(options.model, str) else options.model
-        self._device = given.device if given is not None else pick_device(options.device)
+        self._device = options.device_map or pick_device(options.device)
+        if given is not None and options.device_map:
+            raise ModelLoadError("device_map places a model as it loads, and this one is loaded already.")
         if given is not None and options.device and pick_device(options.device).type != given.device.type:
             raise ModelLoadError(f"The loaded model is on {given.device}; move it, or leave device unset.")
         with explaining_failure(self.name):
@@ -67,27 +67,34 @@ class LocalModel:
             )
             self._check_kind(given)
             self.tokenizer = self._load_tokenizer(options.tokenizer, given)
-        if given is not None:
-            self._network = self._prepare(_sharing_weights(given))
+        self._scheduler = None if given is None else Scheduler(Engine(_sharing_weights(given)))
+        self._loading = threading.Lock()
+        self.encoding = threading.Lock()
+        """Held to encode, which switches the tokenizer's treatment of control tokens."""
 
     @property
     def context_window(self) -> int | None:
         return getattr(self.config.get_text_config(), "max_position_embeddings", None)
 
-    def network(self) -> Any:
-        """The network, ready to decode. Call with `lock` held."""
-        if self._network is None:
-            with explaining_failure(self.name):
-                loaded: Any = AutoModelForCausalLM.from_pretrained(
-                    self.name, dtype="auto", trust_remote_code=self._trust, output_loading_info=True
-                )
-            network, report = loaded
-            if missing := sorted(report["missing_keys"]):
-                raise ModelLoadError(
-                    f"{self.name!r} cannot generate text: it has no weights for {missing[0]}."
-                )
-            self._network = self._prepare(network.to(self._device))
-        return self._network
+    def scheduler(self) -> Scheduler:
+        """Loads in the caller's thread, where Ctrl-C can end a download."""
+        with self._loading:
+            self._scheduler = self._scheduler or Scheduler(Engine(self._load_network()))
+            return self._scheduler
+
+    def _load_network(self) -> Any:
+        with explaining_failure(self.name):
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
+                self.name,
+                dtype="auto",
+                device_map=self._device,
+                trust_remote_code=self._trust,
+                output_loading_info=True,
+            )
+        network, report = loaded
+        if missing := sorted(report["missing_keys"]):
+            raise ModelLoadError(f"{self.name!r} cannot generate text: it has no weights for {missing[0]}.")
+        return network
 
     def _check_kind(self, given: PreTrainedModel | None) -> None:
         if self.config.is_encoder_decoder:
@@ -108,12 +115,6 @@ class LocalModel:
             raise ModelLoadError("This model was not loaded by name, so pass its tokenizer= too.")
         return AutoTokenizer.from_pretrained(tokenizer or self.name, trust_remote_code=self._trust)
 
-    def _prepare(self, network: Any) -> Any:
-        on_cpu = all(parameter.device.type == "cpu" for parameter in network.parameters())
-        if on_cpu and not getattr(network, "is_quantized", False):
-            pack_for_cpu(network)
-        return network.eval()
-
 
 def _sharing_weights(model: PreTrainedModel) -> PreTrainedModel:
     """A copy to put hooks and kernels on, which costs no memory for weights."""
@@ -128,7 +129,7 @@ _by_object: weakref.WeakKeyDictionary[Any, tuple[tuple[Any, ...], LocalModel]] =
 
 def load(options: LocalOptions) -> LocalModel:
     """The process's one copy of the model that `options` names."""
-    key: tuple[Any, ...] = (options.tokenizer, options.device, options.trust_remote_code)
+    key: tuple[Any, ...] = (options.tokenizer, options.device, str(options.device_map), options.trust_remote_code)
     with _lock:
         if isinstance(options.model, str):
             key += (options.model_name,)

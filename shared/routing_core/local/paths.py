@@ -1,6 +1,6 @@
 """Sampling the replies of forked paths as one batch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from llguidance import LLMatcher
 from torch import Tensor
 
-from routing_core.local.decoder import Decoder, Step
+from routing_core.local.decoder import Decoder, Step, Steps
 from routing_core.local.grammar import constrain
 from routing_core.local.prompts import special_ids
 from routing_core.local.sampling import sample_tokens
@@ -46,9 +46,13 @@ class Writer:
         self._hidden = self._special - {tokenizer.added_tokens_encoder.get(token) for token in _STRUCTURE}
 
     def write(
-        self, decoder: Decoder, step: Step, paths: list[RunningPath], on_token: Callable[[], None]
-    ) -> Iterator[RunningPath]:
-        """Yield each path as it finishes; it leaves the batch then."""
+        self,
+        decoder: Decoder,
+        step: Step,
+        paths: list[RunningPath],
+        finished: Callable[[RunningPath], Steps[bool]],
+    ) -> Steps[None]:
+        """A path leaves the batch as it ends, and goes to `finished`, which says whether to stop."""
         while True:
             allowed = step.logits
             if paths[0].matcher:
@@ -70,14 +74,14 @@ class Writer:
                     if tokens[row] not in self.ends:
                         running.append(row)
                         continue
-                yield path
-            on_token()
+                if (yield from finished(path)):
+                    return
             if not running:
                 return
             if len(running) < len(paths):
                 decoder.keep(running)
                 paths = [paths[row] for row in running]
-            step = decoder.feed(torch.tensor([path.tokens[-1:] for path in paths]))
+            step = yield from decoder.feed(torch.tensor([path.tokens[-1:] for path in paths]))
 
     def sample(self, path: RunningPath, input_tokens: int) -> Sample:
         text = self._text(path.tokens)

@@ -1,0 +1,49 @@
+"""A loaded network, with the fastest way to decode that serves its architecture and its device."""
+
+from typing import Any
+
+import psutil
+import torch
+
+from routing_core.local.arena import Prefixes
+from routing_core.local.decoder import Decoder, PlainDecoder
+from routing_core.local.fusing import SAME_INPUT, trim_operators
+from routing_core.local.graphs import GraphedNetwork, can_graph
+from routing_core.local.kernels import pack_for_cpu
+from routing_core.local.packed import PackedNetwork, can_pack
+from routing_core.local.packed_decoder import PackedDecoder
+
+_PREFIX_BYTES_ON_CPU = 2**28
+
+
+class Engine:
+    """It changes `network`, so give it one that no one else uses."""
+
+    def __init__(self, network: Any) -> None:
+        self.network = network.eval()
+        packs = can_pack(network)
+        on_cpu = all(parameter.device.type == "cpu" for parameter in network.parameters())
+        if on_cpu and not getattr(network, "is_quantized", False):
+            pack_for_cpu(network, together=SAME_INPUT if packs else ())
+        self.packed: PackedNetwork | None = None
+        if packs:
+            trim_operators(network)
+            self.packed = GraphedNetwork(network) if can_graph(network) else PackedNetwork(network)
+
+        device = network.get_input_embeddings().weight.device
+        on_gpu = device.type == "cuda"
+        free = torch.cuda.mem_get_info(device)[0] if on_gpu else psutil.virtual_memory().available // 2
+        self.slots = free // 2 // (_numbers_per_token(network) * (network.dtype.itemsize if on_gpu else 4))
+        """How many tokens the running requests may hold together."""
+        self.prefixes = Prefixes(budget=free // 8 if on_gpu else min(free // 8, _PREFIX_BYTES_ON_CPU))
+
+    def decoder(self) -> Decoder:
+        return PackedDecoder(self.network, self.prefixes) if self.packed else PlainDecoder(self.network)
+
+
+def _numbers_per_token(network: Any) -> int:
+    config = network.config.get_text_config()
+    heads = getattr(config, "num_attention_heads", 1)
+    width = getattr(config, "head_dim", None) or network.get_input_embeddings().weight.shape[1] // heads
+    layers = getattr(config, "num_hidden_layers", 1)
+    return int(2 * layers * (getattr(config, "num_key_value_heads", None) or heads) * width)

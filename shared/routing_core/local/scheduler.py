@@ -1,0 +1,137 @@
+"""One thread for each model, which merges concurrent requests into shared passes."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from routing_core.local.decoder import Decoder, Step, Steps
+from routing_core.local.engine import Engine
+from routing_core.local.packed import Segment
+
+# More rows than this gain no speed, and only hold up the requests that are running.
+_MOST_PATHS = 160
+
+
+@dataclass(eq=False)
+class Job:
+    work: Callable[[Any, Decoder], Steps[None]]
+    """Takes the network and a new decoder. It may also yield a Future, to wait for that."""
+    paths: int
+    slots: int
+    """The most tokens that it can come to hold."""
+    check: Callable[[], None]
+    """Raises to end the job, whether it is running or in the queue."""
+    done: Future[None] = field(default_factory=Future)
+    steps: Steps[None] | None = None
+    waits_for: Any = None
+
+
+class Scheduler:
+    """Its thread runs only while there are jobs. A job that fails or is cancelled ends alone."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._queue: deque[Job] = deque()
+        self._running: list[Job] = []
+        self._lock, self._changed = threading.Lock(), threading.Event()
+        self._alive = False
+
+    def submit(self, job: Job) -> Future[None]:
+        with self._lock:
+            if not self._alive:
+                threading.Thread(target=self._serve, name="routing-scheduler", daemon=False).start()
+                self._alive = True
+            self._queue.append(job)
+        self._changed.set()
+        return job.done
+
+    def _serve(self) -> None:
+        with torch.inference_mode():
+            while True:
+                self._changed.clear()
+                with self._lock:
+                    jobs = [*self._running, *self._queue]
+                    if not jobs:
+                        self._alive = False
+                        return
+                try:
+                    self._turn(jobs)
+                except BaseException as error:  # No caller may be left waiting.
+                    for job in jobs:
+                        self._end(job, error)
+
+    def _turn(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            try:
+                job.check()
+            except Exception as error:
+                self._end(job, error)
+        while self._queue and self._fits(self._queue[0]):
+            with self._lock:
+                job = self._queue.popleft()
+                self._running.append(job)
+            job.steps = job.work(self.engine.network, self.engine.decoder())
+        ready = [job for job in self._running if not isinstance(job.waits_for, Future) or job.waits_for.done()]
+        for job in ready:
+            if not isinstance(job.waits_for, list):
+                self._advance(job, None)
+        if feeding := [job for job in self._running if isinstance(job.waits_for, list)]:
+            self._pass(feeding)
+        if self._running and not ready:
+            self._changed.wait(0.1)
+
+    def _fits(self, job: Job) -> bool:
+        together = [*self._running, job]
+        # A plain decoder shares no pass, and holds the prompt for each path.
+        slots = sum(each.slots * (1 if self.engine.packed else each.paths) for each in together)
+        return not self._running or (
+            slots <= self.engine.slots and sum(each.paths for each in together) <= _MOST_PATHS
+        )
+
+    def _pass(self, jobs: list[Job]) -> None:
+        assert self.engine.packed
+        segments: list[Segment] = [segment for job in jobs for segment in job.waits_for]
+        steps: list[Step] = []
+        try:
+            steps = self.engine.packed.run(segments)
+        except Exception as error:
+            self.engine.prefixes.clear()
+            if len(jobs) == 1:
+                self._end(jobs[0], error)
+                return
+        # Running each alone shows whose fault it was, and needs less memory.
+        for job in jobs:
+            if steps:
+                own, steps = steps[: len(job.waits_for)], steps[len(job.waits_for) :]
+                self._advance(job, own)
+            else:
+                self._pass([job])
+
+    def _advance(self, job: Job, result: list[Step] | None) -> None:
+        assert job.steps
+        try:
+            job.waits_for = job.steps.send(result)
+        except StopIteration:
+            self._end(job, None)
+        except Exception as error:
+            self._end(job, error)
+        if isinstance(job.waits_for, Future):
+            job.waits_for.add_done_callback(lambda _: self._changed.set())
+
+    def _end(self, job: Job, error: BaseException | None) -> None:
+        if job.done.done():
+            return
+        with self._lock:
+            (self._running if job in self._running else self._queue).remove(job)
+        if job.steps:
+            job.steps.close()
+        job.steps = job.waits_for = None
+        if error:
+            job.done.set_exception(error)
+        else:
+            job.done.set_result(None)
