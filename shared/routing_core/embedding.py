@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from routing_core.openmp import release_idle_threads
+
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 # Fast tokenizers cannot be shared between threads.
@@ -29,6 +31,7 @@ def embed(texts: Sequence[str], embedder: Any) -> NDArray[np.float64]:
             vectors = _embed_whole(embedder, distinct)
     else:
         vectors = embedder(distinct)
+    release_idle_threads()
     array = np.asarray(vectors, dtype=np.float64)
     if array.ndim != 2 or len(array) != len(distinct) or not np.isfinite(array).all():
         raise ValueError(

@@ -9,6 +9,7 @@ from typing import Any
 from routing_core.answers.quantities import quantities
 from routing_core.answers.words import topic, words
 from routing_core.errors import ModelLoadError
+from routing_core.openmp import release_idle_threads
 
 Judge = Callable[[str, str], tuple[float, float]]
 """From a premise and a claim to the probabilities of entailment and of contradiction."""
@@ -90,6 +91,7 @@ def _load(name: str) -> Judge:
             if inputs["input_ids"].shape[1] > window:
                 return 0.0, 1.0
             chances = network(**inputs.to(device)).logits[0].softmax(-1).tolist()
+        release_idle_threads()
         return chances[labels["entailment"]], chances[labels["contradiction"]]
 
     return judge

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from routing_core.conversation import Request
+from routing_core.openmp import release_idle_threads
 from routing_core.options import LocalOptions
 from routing_core.poll import Outcome
 from routing_core.verdict import Verdict
@@ -55,6 +56,7 @@ def run(
 
 async def arun(options: LocalOptions, request: Request, progress: Progress | None = None) -> Outcome:
     cancelled = threading.Event()
+    release_idle_threads()
     try:
         return await asyncio.get_running_loop().run_in_executor(
             _waiting, run, options, request, progress, cancelled

@@ -9,7 +9,7 @@ from routing_core.local.arena import Prefixes
 from routing_core.local.decoder import Decoder, PlainDecoder
 from routing_core.local.fusing import SAME_INPUT, trim_operators
 from routing_core.local.graphs import GraphedNetwork, can_graph
-from routing_core.local.kernels import pack_for_cpu
+from routing_core.local.kernels import StoredEmbedding, pack_for_cpu
 from routing_core.local.packed import PackedNetwork, can_pack
 from routing_core.local.packed_decoder import PackedDecoder
 
@@ -24,6 +24,8 @@ class Engine:
         packs = can_pack(network)
         on_cpu = all(parameter.device.type == "cpu" for parameter in network.parameters())
         if on_cpu and not getattr(network, "is_quantized", False):
+            if packs and type(embedding := network.get_input_embeddings()) is torch.nn.Embedding:
+                network.set_input_embeddings(StoredEmbedding(embedding.weight))
             pack_for_cpu(network, together=SAME_INPUT if packs else ())
         self.packed: PackedNetwork | None = None
         if packs:

@@ -31,6 +31,17 @@ class PackedLinear(nn.Module):
         self.weight = torch.empty(0)
 
 
+class StoredEmbedding(nn.Module):
+    """Gives float32 rows of a table that stays in the type it was stored in."""
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.weight = weight.detach()
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return self.weight[ids].float()
+
+
 def _pack_half(weight: Tensor, bias: Tensor | None) -> Product:
     with warnings.catch_warnings(action="ignore"):
         packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)

@@ -12,6 +12,7 @@ import torch
 from routing_core.local.decoder import Decoder, Step, Steps
 from routing_core.local.engine import Engine
 from routing_core.local.packed import Segment
+from routing_core.openmp import release_idle_threads
 
 # More rows than this gain no speed, and only hold up the requests that are running.
 _MOST_PATHS = 160
@@ -42,6 +43,7 @@ class Scheduler:
         self._alive = False
 
     def submit(self, job: Job) -> Future[None]:
+        release_idle_threads()
         with self._lock:
             if not self._alive:
                 threading.Thread(target=self._serve, name="routing-scheduler", daemon=False).start()
