@@ -1,13 +1,13 @@
 """What both chat models share: one decided reply, delivered through each of LangChain's interfaces."""
 
 import abc
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, convert_to_messages
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import RunnableConfig
 
@@ -37,6 +37,10 @@ class VerdictChatModel(BaseChatModel, PathOptions, AbstainOptions):
     async def _adecide(
         self, messages: list[BaseMessage], run: BaseRunManager | None, call: dict[str, Any]
     ) -> Decision: ...
+
+    async def averdict(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> Verdict:
+        """For an evaluation: OpenAI-style messages, and no cache."""
+        return (await self._adecide(convert_to_messages(map(dict, messages)), None, options))[1]
 
     def guarded(self, guard: ToolOptions) -> Self:
         """A copy that raises on a step below an agent's thresholds, before any of it is streamed."""

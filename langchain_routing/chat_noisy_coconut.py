@@ -1,7 +1,7 @@
 """A local model, as a chat model and as a text LLM."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
@@ -20,7 +20,7 @@ from langchain_routing.errors import ModelAbstentionError, as_langchain_errors
 from langchain_routing.isolation import Progress
 from routing_core import Verdict, noisy_coconut
 from routing_core.collecting import report
-from routing_core.conversation import Request
+from routing_core.conversation import Request, schema_of, tool_choice_of
 from routing_core.options import AbstainOptions, LocalOptions
 from routing_core.poll import Outcome
 from routing_core.verdict import KEY
@@ -47,11 +47,12 @@ class ChatNoisyCoconut(LocalOptions, VerdictChatModel):
         self, messages: list[BaseMessage], run: BaseRunManager | None, call: dict[str, Any]
     ) -> tuple[LocalOptions, Request, noisy_coconut.Progress]:
         call = {name: value for name, value in call.items() if name not in _NO_EFFECT}
+        shape = call.pop("response_format", None)
         request = Request.of(
             convert_to_openai_messages([_spoken(message) for message in messages]),
             tools=call.pop("tools", None) or (),
-            tool_choice=_choice(call.pop("tool_choice", None)),
-            schema=_schema(call.pop("response_format", None)),
+            tool_choice=tool_choice_of(call.pop("tool_choice", None)),
+            schema=convert_to_json_schema(shape) if isinstance(shape, type) else schema_of(shape),
         )
         options = self.as_options(LocalOptions, **call)
         return options, request, Progress(run, options.k).reach
@@ -116,22 +117,6 @@ def _spoken(message: BaseMessage) -> BaseMessage:
     return message.model_copy(update={"content": str(message.text)}) if is_blocks else message
 
 
-def _choice(choice: Any) -> str | None:
-    if isinstance(choice, dict):
-        return str(choice.get("function", choice).get("name") or choice.get("type"))
-    return "any" if choice is True else choice or None
-
-
-def _schema(response_format: Any) -> dict[str, Any] | None:
-    if isinstance(response_format, type):
-        return convert_to_json_schema(response_format)
-    if not response_format or response_format.get("type") == "text":
-        return None
-    if response_format.get("type") == "json_object":
-        return {"type": "object"}
-    return dict(response_format.get("json_schema", {}).get("schema", response_format))
-
-
 def _chosen(outcome: Outcome) -> Decision:
     verdict, sample = outcome.verdict, outcome.chosen
     calls = [
@@ -161,6 +146,11 @@ class NoisyCoconutLLM(LocalOptions, AbstainOptions, BaseLLM):
 
     def get_token_ids(self, text: str) -> list[int]:
         return noisy_coconut.token_ids(self, text)
+
+    async def averdict(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> Verdict:
+        return (
+            await noisy_coconut.arun(self.as_options(LocalOptions, **options), Request.of(messages))
+        ).verdict
 
     def _options(self, stop: list[str] | None, call: dict[str, Any]) -> tuple[AbstainOptions, LocalOptions]:
         handling, call = self.for_call(AbstainOptions, call)

@@ -92,7 +92,7 @@ class ChatRouting(VerdictChatModel, RoutingOptions):
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, AIMessage]:
         """The wrapped model formats the tools, as its provider needs them."""
-        ours = {name: kwargs.pop(name) for name in list(kwargs) if name in RoutingOptions.model_fields}
+        ours = RoutingOptions.take_from(kwargs)
         if tool_choice is not None:
             kwargs["tool_choice"] = tool_choice
         if forces_tool(tool_choice):

@@ -1,5 +1,6 @@
 """Routing around any Runnable."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from langchain_core.callbacks import AsyncCallbackManagerForChainRun, CallbackManagerForChainRun
@@ -8,6 +9,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.base import RunnableLike, coerce_to_runnable
 from langchain_core.runnables.utils import ConfigurableFieldSpec
 
+from langchain_routing.independence import model_name
 from langchain_routing.messages import summed_usage
 from langchain_routing.outputs import delivered
 from langchain_routing.sources import Sampler
@@ -15,7 +17,7 @@ from routing_core import fanout
 from routing_core.conversation import require_text
 from routing_core.options import AbstainOptions, RoutingOptions
 from routing_core.poll import Outcome
-from routing_core.verdict import KEY
+from routing_core.verdict import KEY, Verdict
 
 Input = TypeVar("Input")
 
@@ -67,6 +69,15 @@ class RoutedRunnable(Runnable[Input, Any]):
             return self._output(await fanout.asample(source, options), options)
 
         return await self._acall_with_config(call, input, config)
+
+    @property
+    def model_name(self) -> str:
+        return model_name(self.runnable)
+
+    async def averdict(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> Verdict:
+        """For an evaluation. The Runnable gets a lone question as a string."""
+        value: Any = messages[0]["content"] if len(messages) == 1 else list(messages)
+        return (await fanout.asample(*self._source(value, options, None, {}))).verdict
 
     def _source(
         self, value: Input, call: dict[str, Any], run: Any, config: RunnableConfig

@@ -3,7 +3,7 @@
 import abc
 import asyncio
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
 from typing import Any
 
 from llama_index.core.async_utils import asyncio_run
@@ -47,6 +47,10 @@ class VerdictLLM(FunctionCallingLLM, PathOptions, ToolOptions, AbstainOptions):
 
     @abc.abstractmethod
     def _tool_calls(self, response: ChatResponse, **kwargs: Any) -> list[ToolSelection]: ...
+
+    async def averdict(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> Verdict:
+        """For an evaluation: OpenAI-style messages, and no callbacks."""
+        return (await self._adecide([ChatMessage(**message) for message in messages], options))[1].verdict
 
     def _reply(self, prompt: str | Sequence[ChatMessage], arguments: dict[str, Any]) -> Any:
         step = _Step(self, prompt, arguments)

@@ -49,6 +49,10 @@ class RoutingLLM(VerdictLLM, RoutingOptions):
         return "RoutingLLM"
 
     @property
+    def model_name(self) -> str:
+        return self.llm.metadata.model_name
+
+    @property
     def metadata(self) -> LLMMetadata:
         limit = self.tokens_per_path
         return self.llm.metadata.model_copy(update={"num_output": limit}) if limit else self.llm.metadata

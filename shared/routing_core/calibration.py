@@ -61,8 +61,7 @@ class Calibrator(BaseModel):
         rows, right = _checked(verdicts, correct, max_error, delta)
         answered = np.array([not row.abstained and row.answer is not None for row in rows])
         live = [row for row, kept in zip(rows, answered, strict=True) if kept]
-        names = [name for name in _SIGNALS if all(getattr(row, name) is not None for row in live)]
-        signals = np.array([[getattr(row, name) or 0.0 for name in names] for row in rows])
+        names, signals = _signals(rows, live)
         fitting = np.random.default_rng(0).permutation(len(rows)) < len(rows) * _FITTING_SHARE
         learn, test = fitting & answered, ~fitting & answered
 
@@ -140,6 +139,20 @@ class Calibrator(BaseModel):
             ) from None
         except (OSError, ValueError) as error:
             raise CalibrationError(f"Cannot read the calibrator {path}: {error}") from error
+
+
+def held_out_scores(verdicts: list[Verdict], right: NDArray[np.bool_], folds: int = 5) -> Floats:
+    """Each answer's chance of being right, by a score that was fitted on the other folds."""
+    _, signals = _signals(verdicts, verdicts)
+    fold, scores = np.random.default_rng(0).permutation(len(right)) % folds, np.zeros(len(right))
+    for held in (fold == index for index in range(folds)):
+        scores[held] = _probability(signals[held], *_fit_score(signals[~held], right[~held]))
+    return scores
+
+
+def _signals(rows: list[Verdict], answered: list[Verdict]) -> tuple[list[Signal], Floats]:
+    names = [name for name in _SIGNALS if all(getattr(row, name) is not None for row in answered)]
+    return names, np.array([[getattr(row, name) or 0.0 for name in names] for row in rows])
 
 
 def _difference(fitted: dict[str, Any], given: dict[str, Any]) -> str:

@@ -60,6 +60,22 @@ class Request:
         return last_question([(message["role"], message["content"]) for message in self.messages])
 
 
+def tool_choice_of(choice: Any) -> str | None:
+    """From any of the shapes that OpenAI and the frameworks allow."""
+    if isinstance(choice, dict):
+        return str(choice.get("function", choice).get("name") or choice.get("type"))
+    return "any" if choice is True else choice or None
+
+
+def schema_of(response_format: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """From OpenAI's `response_format`, or a bare JSON Schema."""
+    if not response_format or response_format.get("type") == "text":
+        return None
+    if response_format.get("type") == "json_object":
+        return {"type": "object"}
+    return dict(response_format.get("json_schema", {}).get("schema", response_format))
+
+
 def require_text(contents: Sequence[Any]) -> None:
     if not any(content.strip() if isinstance(content, str) else content for content in contents):
         raise PromptError("The prompt is empty.")

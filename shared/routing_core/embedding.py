@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from routing_core.openmp import release_idle_threads
+from routing_core.native import release_idle_threads
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -37,7 +37,8 @@ def embed(texts: Sequence[str], embedder: Any) -> NDArray[np.float64]:
         raise ValueError(
             f"The embedder must give a finite vector for each text; {len(distinct)} gave {array.shape}."
         )
-    return array[[distinct.index(text) for text in texts]]
+    rows = {text: row for row, text in enumerate(distinct)}
+    return array[[rows[text] for text in texts]]
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from typing import Any
 from routing_core.answers.quantities import quantities
 from routing_core.answers.words import topic, words
 from routing_core.errors import ModelLoadError
-from routing_core.openmp import release_idle_threads
+from routing_core.native import release_idle_threads
 
 Judge = Callable[[str, str], tuple[float, float]]
 """From a premise and a claim to the probabilities of entailment and of contradiction."""

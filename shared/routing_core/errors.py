@@ -38,5 +38,9 @@ class CalibrationError(ValueError):
     """A calibrator cannot be fitted, read, or applied to these verdicts."""
 
 
+class EvaluationError(ValueError):
+    """The questions cannot be read, or the run cannot be made or carried on."""
+
+
 class DependentSamplesError(RuntimeError):
     """The K samples would be copies of each other, so their agreement would mean nothing."""

@@ -1,4 +1,4 @@
-"""Either method on a model in this process."""
+"""Either method on a model in this process, or behind `routing serve`."""
 
 import asyncio
 import threading
@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from routing_core import remote
 from routing_core.conversation import Request
-from routing_core.openmp import release_idle_threads
+from routing_core.native import release_idle_threads
 from routing_core.options import LocalOptions
 from routing_core.poll import Outcome
 from routing_core.verdict import Verdict
@@ -16,7 +17,7 @@ Progress = Callable[[int, int], None]
 """Called with the number of paths finished and of tokens written."""
 
 # Requests queue for the model here, and not in the loop's own executor, which they would starve.
-_waiting = ThreadPoolExecutor(max_workers=32, thread_name_prefix="routing")
+_waiting = ThreadPoolExecutor(max_workers=64, thread_name_prefix="routing")
 
 
 class NoisyCoconut:
@@ -25,7 +26,7 @@ class NoisyCoconut:
     `options` are the fields of `LocalOptions`. The model loads on first use, once for the process.
     """
 
-    def __init__(self, model: Any, k: int | None = None, **options: Any) -> None:
+    def __init__(self, model: Any = None, k: int | None = None, **options: Any) -> None:
         self.options = LocalOptions(model=model, **({} if k is None else {"k": k}), **options)
 
     def generate(
@@ -39,6 +40,14 @@ class NoisyCoconut:
     ) -> Verdict:
         return (await arun(self._seeded(seed), Request.of(prompt, **request))).verdict
 
+    @property
+    def model_name(self) -> str:
+        return self.options.model_name
+
+    async def averdict(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> Verdict:
+        """For an evaluation, which asks every model class in this way."""
+        return (await arun(self.options.as_options(LocalOptions, **options), Request.of(messages))).verdict
+
     def _seeded(self, seed: int | None) -> LocalOptions:
         return self.options if seed is None else self.options.as_options(LocalOptions, seed=seed)
 
@@ -49,12 +58,17 @@ def run(
     progress: Progress | None = None,
     cancelled: threading.Event | None = None,
 ) -> Outcome:
+    if options.base_url:
+        return _reported(remote.run(options, request), progress)
+
     from routing_core.local.generation import Generation
 
     return Generation(options, request, progress, cancelled or threading.Event()).run()
 
 
 async def arun(options: LocalOptions, request: Request, progress: Progress | None = None) -> Outcome:
+    if options.base_url:
+        return await asyncio.to_thread(_reported, await remote.arun(options, request), progress)
     cancelled = threading.Event()
     release_idle_threads()
     try:
@@ -65,14 +79,26 @@ async def arun(options: LocalOptions, request: Request, progress: Progress | Non
         cancelled.set()
 
 
+def _reported(outcome: Outcome, progress: Progress | None) -> Outcome:
+    if progress:
+        progress(outcome.verdict.paths_run, outcome.verdict.usage.output_tokens)
+    return outcome
+
+
 def context_window(options: LocalOptions) -> int | None:
     """Loads the model's configuration, but not its weights."""
+    if options.base_url:
+        return remote.describe(options).get("context_window")
+
     from routing_core.local.loading import load
 
     return load(options).context_window
 
 
 def token_ids(options: LocalOptions, text: str) -> list[int]:
+    if options.base_url:
+        return remote.token_ids(options, text)
+
     from routing_core.local.loading import load
 
     model = load(options)
@@ -81,6 +107,9 @@ def token_ids(options: LocalOptions, text: str) -> list[int]:
 
 
 def calls_tools(options: LocalOptions) -> bool:
+    if options.base_url:
+        return bool(remote.describe(options).get("calls_tools"))
+
     from routing_core.local.loading import load
     from routing_core.local.prompts import renders_tools
 

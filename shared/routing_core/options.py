@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 
 from routing_core.calibration import Calibrator
 
@@ -21,6 +21,7 @@ Sentence = Annotated[str, Field(pattern=r"\S")]
 DEFAULT_ABSTAIN_MESSAGE = "I don't know."
 DEFAULT_MAX_NEW_TOKENS = 512
 DEFAULT_ENTAILER = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+API_KEY_VARIABLE = "ROUTING_API_KEY"
 
 OptionsT = TypeVar("OptionsT", bound="Options")
 
@@ -42,12 +43,19 @@ class Options(BaseModel):
         if not isinstance(values, dict):
             return values
         values = {
-            cls._aliases.get(name, name): value for name, value in values.items() if name not in cls._unused
+            cls._aliases.get(name, name): value
+            for name, value in values.items()
+            if name in cls.model_fields or name not in cls._unused
         }
         for name in values.keys() - cls.model_fields.keys():
             close = difflib.get_close_matches(name, cls.model_fields, n=1)
             raise ValueError(f"Unknown option {name!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
         return values
+
+    @classmethod
+    def take_from(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Remove this class's options from `given`, and return them."""
+        return {name: given.pop(name) for name in list(given) if name in cls.model_fields}
 
     def as_options(self, kind: type[OptionsT], **changes: Any) -> OptionsT:
         """The options set here that `kind` declares, with `changes`, validated together."""
@@ -59,7 +67,7 @@ class Options(BaseModel):
         declared = {
             n for kind in type(self).__mro__ if kind.__module__ == __name__ for n in kind.__annotations__
         }
-        names = self.model_fields_set & declared - {"model", "tokenizer"}
+        names = self.model_fields_set & declared - {"model", "tokenizer", "api_key"}
         return {name: repr(getattr(self, name)) for name in sorted(names)}
 
     def for_call(self, kind: type[OptionsT], arguments: Mapping[str, Any]) -> tuple[OptionsT, dict[str, Any]]:
@@ -186,6 +194,7 @@ class AgentOptions(ToolOptions):
     abstain_message: Sentence = DEFAULT_ABSTAIN_MESSAGE
 
 
+_SERVERS_OWN = {"tokenizer", "device", "device_map", "trust_remote_code", "embedder", "entailer"}
 _PRESETS: dict[str, dict[str, Any]] = {
     "routing": {"k": 3, "latent_steps": 0},
     "paper": {"feedback": "raw", "placement": "assistant", "markers": True, "top_p": 0.9},
@@ -193,10 +202,14 @@ _PRESETS: dict[str, dict[str, Any]] = {
 
 
 class LocalOptions(PathOptions):
-    """Either method on a model in this process."""
+    """Either method on a model in this process, or behind `routing serve`."""
 
-    model: Any
+    model: Any = None
     """A hub name, a folder, or a loaded transformers model."""
+    base_url: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    """A server to use in place of this process, such as http://127.0.0.1:8000/v1."""
+    api_key: SecretStr | None = Field(default=None, exclude=True)
+    """That server's key. Unset, the ROUTING_API_KEY environment variable."""
     tokenizer: Any = None
     """A name or a loaded tokenizer, where the model's name does not lead to one."""
     device: str | None = None
@@ -248,9 +261,25 @@ class LocalOptions(PathOptions):
     @classmethod
     def _name_or_model(cls, value: Any) -> Any:
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
-        if not (value.strip() if isinstance(value, str) else hasattr(value, "get_input_embeddings")):
+        if value is not None and not (
+            value.strip() if isinstance(value, str) else hasattr(value, "get_input_embeddings")
+        ):
             raise ValueError("expected a hub name, a folder or a loaded transformers model")
         return os.path.expanduser(value) if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check_place(self) -> Self:
+        if not self.base_url:
+            if self.model is None:
+                raise ValueError("Give a model, or the base_url of a server.")
+            return self
+        changed = {
+            name for name in _SERVERS_OWN if getattr(self, name) != LocalOptions.model_fields[name].default
+        }
+        changed |= {name for name in ("model", "answer") if not isinstance(getattr(self, name), str | None)}
+        if changed:
+            raise ValueError(f"This {min(changed)} cannot be sent to a server; set it where the model runs.")
+        return self
 
     @model_validator(mode="after")
     def _check_latents(self) -> Self:
@@ -270,10 +299,53 @@ class LocalOptions(PathOptions):
     @property
     def model_identity(self) -> str:
         """Two loaded models can share a name and differ in their weights."""
-        return self.model if isinstance(self.model, str) else f"{self.model_name} at {id(self.model):#x}"
+        return (
+            self.model_name
+            if isinstance(self.model, str | None)
+            else f"{self.model_name} at {id(self.model):#x}"
+        )
 
     @property
     def model_name(self) -> str:
-        if isinstance(self.model, str):
-            return self.model
+        if isinstance(self.model, str | None):
+            return self.model or str(self.base_url)
         return str(self.model.name_or_path or type(self.model).__name__)
+
+
+REQUEST_OPTIONS = {"k", "max_new_tokens", "token_budget", "early_stop", "adaptive", "timeout", "stop", "seed"}
+"""What a request to a server may set. None of them names a model or a file."""
+REQUEST_OPTIONS |= {"min_confidence", "answer", "select", "method", "preset", "temperature", "top_p"}
+REQUEST_OPTIONS |= {"latent_steps", "feedback", "feedback_layer", "placement", "markers", "noise_scale"}
+REQUEST_OPTIONS |= {"noise_unit", "noise_schedule", "noise_decay", "noise_ewma"}
+
+
+class ServeOptions(Options):
+    """Who may call a server, and for how much."""
+
+    api_key: SecretStr | None = None
+    """The key that clients must send. Unset, the ROUTING_API_KEY environment variable, which is safer."""
+    limit_body: Count = 2**20
+    """The most bytes in a request."""
+    limit_k: Count = 16
+    """The most paths in a request."""
+    limit_tokens: Count = 2048
+    """The most tokens in a path."""
+    limit_queue: Count = 64
+    """The most requests running or waiting."""
+
+
+class EvalOptions(Options):
+    """What an evaluation runs."""
+
+    limit: Count | None = None
+    """Use only the first N questions."""
+    instruction: str = ""
+    """Text to put after each question."""
+    chain_of_thought: bool = True
+    """Also ask for one step-by-step reply to each question, as a baseline."""
+    plain: bool = False
+    """Also sample k paths with no latent steps, to compare NoisyCoconut with."""
+    noise_scales: list[Size] = []
+    """Also run NoisyCoconut at each of these noise scales."""
+    concurrency: Annotated[Count, Field(le=256)] = 8
+    """How many questions are asked at once."""

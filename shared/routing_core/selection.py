@@ -38,9 +38,20 @@ def select(
         vectors = embed(texts, options.embedder)
     similarity = similarities(vectors, normalise=options.select != "dot")
     scores = dict(zip(usable, similarity.sum(axis=1).round(_DECIMALS).tolist(), strict=True))
-    rows = [usable.index(index) for index in candidates]
-    within = dict(zip(candidates, similarity[np.ix_(rows, rows)].sum(axis=1).round(_DECIMALS), strict=True))
-    return max(candidates, key=lambda index: (within[index], scores[index], -index)), scores
+    return usable[nearest(similarity, range(len(usable)), [usable.index(i) for i in candidates])], scores
+
+
+def nearest(similarity: NDArray[np.float64], usable: Sequence[int], candidates: Sequence[int]) -> int:
+    """The candidate most like the other candidates; of equals, the one most like all the usable rows."""
+
+    def likeness(index: int) -> tuple[float, float]:
+        row = similarity[index].tolist()
+        within, overall = (
+            round(sum(row[other] for other in group), _DECIMALS) for group in (candidates, usable)
+        )
+        return within, overall
+
+    return max(candidates, key=likeness)
 
 
 def similarities(vectors: NDArray[np.float64], *, normalise: bool) -> NDArray[np.float64]:

@@ -77,11 +77,16 @@ class LlamaCpp(Contender):
         self._quiet = lib.llama_log_callback(lambda *_: None)
         lib.llama_log_set(self._quiet, None)
         lib.llama_backend_init()
-        model = lib.llama_model_load_from_file(f"{folder}/f16.gguf".encode(), lib.llama_model_default_params())
+        model = lib.llama_model_load_from_file(
+            f"{folder}/f16.gguf".encode(), lib.llama_model_default_params()
+        )
         settings = lib.llama_context_default_params()
         settings.n_ctx, settings.n_seq_max, settings.kv_unified, settings.flash_attn_type = 2560, K, True, 1
         settings.n_threads = settings.n_threads_batch = len(os.sched_getaffinity(0))
-        self.context, self.batch = lib.llama_init_from_model(model, settings), lib.llama_batch_init(2048, 0, K)
+        self.context, self.batch = (
+            lib.llama_init_from_model(model, settings),
+            lib.llama_batch_init(2048, 0, K),
+        )
         self.sampler = lib.llama_sampler_chain_init(lib.llama_sampler_chain_default_params())
         for stage in (
             lib.llama_sampler_init_top_k(40),
@@ -137,7 +142,10 @@ def write_gguf(folder):
     }
     if is_granite:
         sizes |= {"logit_scale": config.logits_scaling, "residual_scale": config.residual_multiplier}
-        sizes |= {"embedding_scale": config.embedding_multiplier, "attention_scale": config.attention_multiplier}
+        sizes |= {
+            "embedding_scale": config.embedding_multiplier,
+            "attention_scale": config.attention_multiplier,
+        }
     for name, value in sizes.items():
         getattr(file, f"add_{name}")(value)
     for name, weight in model.named_parameters():

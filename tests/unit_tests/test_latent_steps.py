@@ -64,7 +64,9 @@ def test_the_fast_loop_matches_the_equations(architecture, recipe):
     prompt = encode(tiny.tokenizer(), Request.of(QUESTION), options.placement)
 
     def work(_, decoder):
-        branched = yield from latent.branch(decoder, prompt, options, [np.random.default_rng(i) for i in range(3)])
+        branched = yield from latent.branch(
+            decoder, prompt, options, [np.random.default_rng(i) for i in range(3)]
+        )
         decoder.keep([0, 2])
         return *branched, (yield from decoder.feed(torch.tensor([[7], [9]])))
 

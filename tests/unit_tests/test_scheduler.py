@@ -19,7 +19,11 @@ from routing_core.local.scheduler import Scheduler
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
 SLIDING = {"sliding_window": 8}
 CHANGES = {
-    "granitemoehybrid": {"layer_types": ["attention"] * 2, "position_embedding_type": "rope", "mamba_n_heads": 8},
+    "granitemoehybrid": {
+        "layer_types": ["attention"] * 2,
+        "position_embedding_type": "rope",
+        "mamba_n_heads": 8,
+    },
     "mistral": SLIDING,
     "mixtral": SLIDING,
     "phi3": {"partial_rotary_factor": 0.5, **SLIDING},
@@ -184,7 +188,9 @@ def test_requests_beyond_the_memory_bound_wait_their_turn():
     scheduler = scheduler_for(model)
     scheduler.engine.slots, passes = 100, passes_of(scheduler)
     sizes = [50, 50, 50, 500, 50]
-    results = [tiny.run(scheduler, after(gate, wander(n, paths=2)), slots=size) for n, size in enumerate(sizes)]
+    results = [
+        tiny.run(scheduler, after(gate, wander(n, paths=2)), slots=size) for n, size in enumerate(sizes)
+    ]
     gate.set_result(None)
     for result in results:
         assert_right(model, result)
@@ -199,7 +205,9 @@ def test_callbacks_run_in_the_callers_thread_and_may_call_the_model():
         threads.add(threading.current_thread())
         return NoisyCoconut(model, **settings, answer="span").generate("Hi").k
 
-    assert NoisyCoconut(model, **settings, answer=read, early_stop=True).generate("Hello", seed=0).answer == "5"
+    assert (
+        NoisyCoconut(model, **settings, answer=read, early_stop=True).generate("Hello", seed=0).answer == "5"
+    )
     assert threads == {threading.current_thread()}
 
 

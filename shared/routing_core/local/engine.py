@@ -1,5 +1,6 @@
 """A loaded network, with the fastest way to decode that serves its architecture and its device."""
 
+from collections import Counter
 from typing import Any
 
 import psutil
@@ -12,21 +13,20 @@ from routing_core.local.graphs import GraphedNetwork, can_graph
 from routing_core.local.kernels import StoredEmbedding, pack_for_cpu
 from routing_core.local.packed import PackedNetwork, can_pack
 from routing_core.local.packed_decoder import PackedDecoder
+from routing_core.native import discard_pages
 
 _PREFIX_BYTES_ON_CPU = 2**28
 
 
 class Engine:
-    """It changes `network`, so give it one that no one else uses."""
+    """It changes `network`'s modules. `owns_weights` says that no one else has its weights either."""
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Any, *, owns_weights: bool = False) -> None:
         self.network = network.eval()
         packs = can_pack(network)
         on_cpu = all(parameter.device.type == "cpu" for parameter in network.parameters())
         if on_cpu and not getattr(network, "is_quantized", False):
-            if packs and type(embedding := network.get_input_embeddings()) is torch.nn.Embedding:
-                network.set_input_embeddings(StoredEmbedding(embedding.weight))
-            pack_for_cpu(network, together=SAME_INPUT if packs else ())
+            _pack(network, known=packs, owns_weights=owns_weights)
         self.packed: PackedNetwork | None = None
         if packs:
             trim_operators(network)
@@ -41,6 +41,19 @@ class Engine:
 
     def decoder(self) -> Decoder:
         return PackedDecoder(self.network, self.prefixes) if self.packed else PlainDecoder(self.network)
+
+
+def _pack(network: Any, *, known: bool, owns_weights: bool) -> None:
+    uses = Counter(weight.data_ptr() for _, weight in network.named_parameters(remove_duplicate=False))
+
+    def packed(weight: torch.Tensor) -> None:
+        # A checkpoint is one mapped file, all of which stays in memory while any weight in it is alive.
+        if known and owns_weights and uses[weight.data_ptr()] == 1 and weight.is_contiguous():
+            discard_pages(weight.data_ptr(), weight.nbytes)
+
+    if known and type(embedding := network.get_input_embeddings()) is torch.nn.Embedding:
+        network.set_input_embeddings(StoredEmbedding(embedding.weight))
+    pack_for_cpu(network, SAME_INPUT if known else (), packed)
 
 
 def _numbers_per_token(network: Any) -> int:

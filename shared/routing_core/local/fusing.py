@@ -42,7 +42,9 @@ def _fuse_norm(module: nn.Module) -> None:
     else:
         return
     if weight.device.type != "cpu" or weight.dtype != torch.float32:
-        module.forward = functools.partial(torch.rms_norm, normalized_shape=weight.shape, weight=weight, eps=epsilon)
+        module.forward = functools.partial(
+            torch.rms_norm, normalized_shape=weight.shape, weight=weight, eps=epsilon
+        )
         return
     # On a CPU, torch's own takes six operators.
     width = len(weight)
@@ -63,7 +65,9 @@ class _Rotation:
             self._given, self._signed = sin, torch.cat([-sin[..., :half], sin[..., half:]], -1)
         # The pass is one sequence, so the angles broadcast over the heads as they are.
         signed = self._signed
-        return (query * cos).addcmul_(query.roll(half, -1), signed), (key * cos).addcmul_(key.roll(half, -1), signed)
+        return (query * cos).addcmul_(query.roll(half, -1), signed), (key * cos).addcmul_(
+            key.roll(half, -1), signed
+        )
 
 
 def _with_rotation(forward: Any, rotate: _Rotation) -> Any:

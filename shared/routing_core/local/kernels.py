@@ -5,7 +5,6 @@ call; packing it once is several times faster. Both kernels sum in float32.
 """
 
 import functools
-import itertools
 import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -18,7 +17,7 @@ Packer = Callable[[Tensor, Tensor | None], Product]
 
 # Half the gap between float16's subnormals: all that a bfloat16 weight in range can lose.
 _HALF_ROUNDING = 2.0**-25
-# Packing takes several float32 copies, so a larger matrix, such as the output head, is packed in pieces.
+# Packing needs a float32 copy, so a larger matrix, such as the output head, is packed in pieces.
 _PIECE = 2**24
 
 
@@ -65,54 +64,77 @@ def _works(pack: Packer) -> bool:
         return False
 
 
-def _product(weight: Tensor, bias: Tensor | None) -> Product:
-    if weight.numel() > _PIECE:
-        rows = _PIECE // weight.shape[1] // 64 * 64
-        biases = itertools.repeat(None) if bias is None else bias.split(rows)
-        pieces = [_product(*piece) for piece in zip(weight.split(rows), biases, strict=False)]
-        return lambda rows: torch.cat([piece(rows) for piece in pieces], -1)
-    weight, bias = weight.float().contiguous(), None if bias is None else bias.float()
-    fits_half = weight.half().float().sub_(weight).abs_().max() <= _HALF_ROUNDING
-    for pack in (_pack_half, _pack_single) if fits_half else (_pack_single,):
-        if _works(pack):
-            return pack(weight, bias)
-    return lambda rows: nn.functional.linear(rows, weight, bias)
+def _fits_half(weight: Tensor) -> bool:
+    if weight.dtype in (torch.float16, torch.bfloat16):
+        low, high = weight.aminmax()
+        return max(-float(low), float(high)) <= torch.finfo(torch.float16).max
+    # The first row settles it for weights that were trained in float32.
+    return all((part.half() - part).abs_().max() <= _HALF_ROUNDING for part in (weight[:1], weight))
 
 
-def _products(linears: list[nn.Linear]) -> list[Product]:
-    """For layers that are called in order on one input. The first call makes the product of them all."""
-    biases = [linear.bias.detach() for linear in linears if linear.bias is not None]
-    if len(linears) == 1:
-        return [_product(linears[0].weight.detach(), biases[0] if biases else None)]
-    multiply = _product(torch.cat([each.weight.detach() for each in linears]), torch.cat(biases) if biases else None)
-    sizes, parts = [linear.out_features for linear in linears], deque[Tensor](maxlen=len(linears))
+class _Packing:
+    def __init__(self, together: Sequence[Sequence[str]], packed: Callable[[Tensor], None]) -> None:
+        self._together, self._packed = together, packed
+        # One buffer serves every matrix. Many would leave holes between the packed ones that are never freed.
+        self._scratch = torch.empty(_PIECE)
 
-    def first(rows: Tensor) -> Tensor:
-        parts.extend(multiply(rows).split_with_sizes(sizes, -1))
-        return parts.popleft()
+    def pack_children(self, module: nn.Module) -> None:
+        # State-space mixers read their projections' weights directly.
+        if hasattr(module, "conv1d"):
+            return
+        left = {name: child for name, child in module.named_children() if type(child) is nn.Linear}
+        for names in [*self._together, *([name] for name in left)]:
+            if all(name in left for name in names) and len({left[name].bias is None for name in names}) == 1:
+                linears = [left.pop(name) for name in names]
+                for name, linear, product in zip(names, linears, self._products(linears), strict=True):
+                    setattr(module, name, PackedLinear(product, linear))
+                    self._packed(linear.weight)
 
-    return [first, *[lambda _: parts.popleft()] * (len(linears) - 1)]
+    def _products(self, linears: list[nn.Linear]) -> list[Product]:
+        """For layers that are called in order on one input. The first call makes the product of them all."""
+        biases = [linear.bias.detach().float() for linear in linears if linear.bias is not None]
+        multiply = self._product(
+            [linear.weight.detach() for linear in linears], torch.cat(biases) if biases else None
+        )
+        if len(linears) == 1:
+            return [multiply]
+        sizes, parts = [linear.out_features for linear in linears], deque[Tensor](maxlen=len(linears))
+
+        def first(rows: Tensor) -> Tensor:
+            parts.extend(multiply(rows).split_with_sizes(sizes, -1))
+            return parts.popleft()
+
+        return [first, *[lambda _: parts.popleft()] * (len(linears) - 1)]
+
+    def _product(self, weights: list[Tensor], bias: Tensor | None) -> Product:
+        heights, width = [len(weight) for weight in weights], weights[0].shape[1]
+        if sum(heights) * width > _PIECE:
+            parts = [part for weight in weights for part in weight.split(_PIECE // width)]
+            biases = [None] * len(parts) if bias is None else bias.split([len(part) for part in parts])
+            pieces = [self._product([part], own) for part, own in zip(parts, biases, strict=True)]
+            return lambda rows: torch.cat([piece(rows) for piece in pieces], -1)
+        matrix = self._scratch[: sum(heights) * width].view(-1, width)
+        for target, weight in zip(matrix.split(heights), weights, strict=True):
+            target.copy_(weight)
+        for pack in (_pack_half, _pack_single) if all(map(_fits_half, weights)) else (_pack_single,):
+            if _works(pack):
+                return pack(matrix, bias)
+        return functools.partial(nn.functional.linear, weight=matrix.clone(), bias=bias)
 
 
-def _pack_children(module: nn.Module, together: Sequence[Sequence[str]]) -> None:
-    # State-space mixers read their projections' weights directly.
-    if hasattr(module, "conv1d"):
-        return
-    left = {name: child for name, child in module.named_children() if type(child) is nn.Linear}
-    for names in [*together, *([name] for name in left)]:
-        if all(name in left for name in names) and len({left[name].bias is None for name in names}) == 1:
-            linears = [left.pop(name) for name in names]
-            for name, linear, product in zip(names, linears, _products(linears), strict=True):
-                setattr(module, name, PackedLinear(product, linear))
+def pack_for_cpu(
+    network: nn.Module,
+    together: Sequence[Sequence[str]] = (),
+    packed: Callable[[Tensor], None] = lambda _: None,
+) -> None:
+    """Make `network` compute in float32 on packed weights.
 
-
-def pack_for_cpu(network: nn.Module, together: Sequence[Sequence[str]] = ()) -> None:
-    """Make `network` compute in float32 on packed weights. Siblings named in `together` share a product.
-
-    Tensors are replaced, never written to, so a network that shares them is unaffected.
+    Siblings named in `together` share a product. `packed` gets each weight that has been replaced. None is
+    written to, so a network that shares them is unaffected.
     """
+    packing = _Packing(together, packed)
     for module in network.modules():
-        _pack_children(module, together)
+        packing.pack_children(module)
     for module in network.modules():
         for name, parameter in list(module.named_parameters(recurse=False)):
             if parameter.is_floating_point():

@@ -79,7 +79,7 @@ class LocalModel:
     def scheduler(self) -> Scheduler:
         """Loads in the caller's thread, where Ctrl-C can end a download."""
         with self._loading:
-            self._scheduler = self._scheduler or Scheduler(Engine(self._load_network()))
+            self._scheduler = self._scheduler or Scheduler(Engine(self._load_network(), owns_weights=True))
             return self._scheduler
 
     def _load_network(self) -> Any:
@@ -129,7 +129,12 @@ _by_object: weakref.WeakKeyDictionary[Any, tuple[tuple[Any, ...], LocalModel]] =
 
 def load(options: LocalOptions) -> LocalModel:
     """The process's one copy of the model that `options` names."""
-    key: tuple[Any, ...] = (options.tokenizer, options.device, str(options.device_map), options.trust_remote_code)
+    key: tuple[Any, ...] = (
+        options.tokenizer,
+        options.device,
+        str(options.device_map),
+        options.trust_remote_code,
+    )
     with _lock:
         if isinstance(options.model, str):
             key += (options.model_name,)

@@ -16,7 +16,7 @@ def sample_tokens(
     """Nucleus sampling. Row i takes one number from stream i, so no path depends on its neighbours."""
     if temperature == 0:
         return logits.argmax(-1).tolist()
-    probabilities = torch.softmax(logits / temperature, dim=-1)
+    probabilities = torch.softmax(logits * (1 / temperature), dim=-1)
     vocabulary = logits.shape[-1]
     width = min(_SHORTLIST, vocabulary)
     while True:

@@ -12,7 +12,7 @@ import torch
 from routing_core.local.decoder import Decoder, Step, Steps
 from routing_core.local.engine import Engine
 from routing_core.local.packed import Segment
-from routing_core.openmp import release_idle_threads
+from routing_core.native import release_idle_threads
 
 # More rows than this gain no speed, and only hold up the requests that are running.
 _MOST_PATHS = 160
@@ -78,7 +78,9 @@ class Scheduler:
                 job = self._queue.popleft()
                 self._running.append(job)
             job.steps = job.work(self.engine.network, self.engine.decoder())
-        ready = [job for job in self._running if not isinstance(job.waits_for, Future) or job.waits_for.done()]
+        ready = [
+            job for job in self._running if not isinstance(job.waits_for, Future) or job.waits_for.done()
+        ]
         for job in ready:
             if not isinstance(job.waits_for, list):
                 self._advance(job, None)

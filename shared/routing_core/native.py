@@ -1,6 +1,7 @@
-"""Keeping torch's idle threads from slowing the scheduler's."""
+"""Two hints to Linux's C libraries, which spare time and memory. Elsewhere they do nothing."""
 
 import ctypes
+import mmap
 import sys
 
 _SOFT_PAUSE = 1
@@ -14,3 +15,11 @@ def release_idle_threads() -> None:
     """
     if sys.platform == "linux" and (pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)):
         pause(_SOFT_PAUSE)
+
+
+def discard_pages(address: int, size: int) -> None:
+    """Give up the whole pages in a range that will not be read again."""
+    start = -(-address // mmap.PAGESIZE) * mmap.PAGESIZE
+    length = (address + size - start) // mmap.PAGESIZE * mmap.PAGESIZE
+    if sys.platform == "linux" and length > 0:
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
