@@ -54,7 +54,7 @@ def _trust() -> ssl.SSLContext:
 
 
 def async_client(base_url: str, key: str | None) -> "openai.AsyncOpenAI":
-    """One for each call, since connections belong to an event loop. Only the certificates are slow to load."""
+    """One for each call, since connections belong to an event loop. Only certificates are slow to load."""
     import openai
 
     return openai.AsyncOpenAI(

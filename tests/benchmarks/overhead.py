@@ -4,6 +4,7 @@ python tests/benchmarks/overhead.py
 """
 
 import asyncio
+import functools
 import pathlib
 import random
 import statistics
@@ -64,14 +65,18 @@ for piece in (
 for question in (*SHORT, "Explain."):
     times = {
         name: milliseconds(
-            lambda: vote([f"{text[:100_000]} {n}" for n in "12"], question, entailer=lambda *_: (0, 0)), 1
+            functools.partial(
+                vote, [f"{text[:100_000]} {n}" for n in "12"], question, entailer=lambda *_: (0, 0)
+            ),
+            1,
         )
-        / 2  # noqa: B023
+        / 2
         for name, text in LONG.items()
     }
     worst = max(times, key=times.get)
     print(
-        f"vote, a 100 kB reply to {question[:9]!r}: prose {times['prose']:.0f} ms, worst {times[worst]:.0f} ms ({worst})"
+        f"vote, a 100 kB reply to {question[:9]!r}: prose {times['prose']:.0f} ms, "
+        f"worst {times[worst]:.0f} ms ({worst})"
     )
 
 wait = asyncio.new_event_loop().run_until_complete

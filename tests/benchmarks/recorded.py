@@ -1,18 +1,15 @@
-"""Replays recorded replies to multiple-choice questions: reading, adaptive sampling and selectors.
+"""Replays recorded replies to multiple-choice questions: reading, early stopping and adaptive sampling.
 
-python tests/benchmarks/recorded.py gpt4_mcqa.jsonl gpt35_mcqa.jsonl --embedder NAME
+python tests/benchmarks/recorded.py gpt4_mcqa.jsonl gpt35_mcqa.jsonl
 """
 
 import argparse
 import string
-import time
 
 import numpy as np
 from runs import read_rows
 from sklearn.metrics import roc_auc_score
 
-from routing_core import route
-from routing_core.embedding import embed
 from routing_core.options import PathOptions
 from routing_core.poll import Poll
 from routing_core.sample import Sample
@@ -21,8 +18,6 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
     "files", nargs="+", help="JSON Lines with question, choices, answer, samples, source_preds"
 )
-parser.add_argument("--embedder", action="append", default=[])
-parser.add_argument("--every", type=int, default=1, help="embed only every nth row")
 arguments = parser.parse_args()
 
 
@@ -60,26 +55,3 @@ for file in arguments.files:
             [verdict.answer == row["answer"] for verdict, row in zip(verdicts, rows, strict=True)]
         )
         print(f"  {options}: accuracy {accuracy:.4f}, {np.mean([v.paths_run for v in verdicts]):.2f} samples")
-    for name in arguments.embedder:
-        embed(["Loads the model."], name)
-        results, seconds = [], 0
-        for row in rows[:: arguments.every]:
-            texts, start = row["samples"][:5], time.perf_counter()
-            vectors = dict(zip(texts, embed(texts, name), strict=True))
-            seconds += time.perf_counter() - start
-            chosen = (
-                route(
-                    texts,
-                    prompt(row),
-                    lambda texts, known=vectors: [known[text] for text in texts],
-                    select,
-                    seed=len(results),
-                )
-                for select in ("random", "medoid", "vote", "consensus")
-            )
-            results.append([verdict.answer == row["answer"] for verdict in chosen])
-        print(
-            f"  {name}, {len(results)} rows: random, medoid, vote, consensus {np.mean(results, axis=0).round(3)}",
-            end="",
-        )
-        print(f", {1000 * seconds / len(results):.0f} ms for five replies", flush=True)

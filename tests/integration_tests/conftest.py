@@ -1,39 +1,29 @@
 import json
 import shutil
-import socket
-import subprocess
-import sys
-import time
-import urllib.request
 
 import pytest
 from huggingface_hub import snapshot_download
 
+import servers
 from real import GRANITE
+from routing_core.options import LocalOptions, ServeOptions
+from routing_core.serving.app import create_app
 
 
 @pytest.fixture(scope="session")
+def served():
+    """The base URL of our own server."""
+    with servers.in_thread(create_app(LocalOptions(model=GRANITE), ServeOptions())) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    """The base URL of a real OpenAI-compatible server, which ignores `n`."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    """The base URL of someone else's OpenAI-compatible server, which ignores `n`."""
     folder = tmp_path_factory.mktemp("server")
     _with_tool_parser(folder / "granite")
-    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", "granite"]
-    log = folder / "log"
-    with log.open("w") as output:
-        process = subprocess.Popen(
-            [*command, "--host", "127.0.0.1", "--port", str(port)], stdout=output, stderr=output, cwd=folder
-        )
-    try:
-        while process.poll() is None and not _healthy(port):
-            time.sleep(0.5)
-        assert process.poll() is None, log.read_text()
-        yield f"http://127.0.0.1:{port}/v1"
-    finally:
-        process.kill()
-        process.wait()
+    with servers.in_process("transformers.cli.transformers", "serve", "granite", cwd=folder) as (url, _, _):
+        yield url
 
 
 def _with_tool_parser(folder):
@@ -48,11 +38,3 @@ def _with_tool_parser(folder):
     }
     file = folder / "tokenizer_config.json"
     file.write_text(json.dumps({**json.loads(file.read_text()), "response_template": template}))
-
-
-def _healthy(port):
-    try:
-        with urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=5):
-            return True
-    except OSError:
-        return False

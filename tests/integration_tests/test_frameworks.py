@@ -8,7 +8,6 @@ from langchain_core.tools import tool
 from langchain_huggingface import ChatHuggingFace, HuggingFacePipeline
 from langchain_openai import ChatOpenAI
 from llama_index.core import PromptTemplate
-from llama_index.core.llms import ChatMessage
 from llama_index.core.tools import FunctionTool
 from llama_index.embeddings.huggingface import HuggingFaceEmbedding
 from llama_index.llms.openai_like import OpenAILike
@@ -18,7 +17,7 @@ import langchain_routing
 import llama_index_routing
 from langchain_routing import ChatNoisyCoconut, ChatRouting, with_routing
 from llama_index_routing import NoisyCoconutLLM, RoutingLLM
-from real import GRANITE, MINILM, SMOL
+from real import MINILM, SMOL
 from routing_core import PromptError
 
 SUM = "What is 6 times 7? Give only the number."
@@ -84,12 +83,6 @@ async def test_routing_around_a_greedy_hugging_face_pipeline():
     assert "Once upon" not in with_routing(pipeline, answer="span").invoke("Once upon a time there was")
 
 
-async def test_the_text_llm():
-    model = langchain_routing.NoisyCoconutLLM(model=GRANITE, seed=0)
-    assert langchain_routing.get_verdict(model.generate([SUM])).answer == "42"
-    assert "42" in await model.ainvoke(SUM)
-
-
 def test_a_template_without_tools_says_so_and_still_gives_structure():
     model = ChatNoisyCoconut(model=SMOL, min_confidence=0, max_new_tokens=40, seed=0)
     with pytest.raises(PromptError, match="chat template ignores them"):
@@ -99,13 +92,7 @@ def test_a_template_without_tools_says_so_and_still_gives_structure():
         model.invoke("word " * 9000)
 
 
-async def test_the_local_model_through_llama_index():
-    model = NoisyCoconutLLM(model=GRANITE, seed=0)
-    assert (model.metadata.context_window, model.metadata.is_function_calling_model) == (32768, True)
-    chunks = [chunk async for chunk in await model.astream_chat([ChatMessage(content=SUM)])]
-    assert llama_index_routing.get_verdict(chunks[-1]) == llama_index_routing.get_verdict(model.complete(SUM))
-    assert "42" in chunks[-1].delta
+async def test_llama_index_gets_structure_from_a_model_without_tools():
     prompt = PromptTemplate("Ann lives in {place}. Which city is that?")
-    assert model.structured_predict(City, prompt, place="Oslo") == City(name="Oslo")
     plain = NoisyCoconutLLM(model=SMOL, min_confidence=0, max_new_tokens=60, seed=0)
     assert isinstance(await plain.astructured_predict(City, prompt, place="Oslo"), City)

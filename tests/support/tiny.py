@@ -64,3 +64,9 @@ def run(scheduler, work, paths=1, slots=1):
 
     scheduler.submit(Job(keeping, paths, slots, lambda: None)).add_done_callback(finish)
     return result
+
+
+def saved(folder, **changes):
+    model(**changes).save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    return str(folder)

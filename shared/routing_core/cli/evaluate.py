@@ -97,7 +97,7 @@ def calibrate(folder: str, max_error: float, delta: float, out: str) -> int:
         fitted = evaluation.calibrate(folder, max_error, delta)
     if not fitted.certified:
         console(stderr=True).print(
-            f"{fitted.rows} rows cannot certify an error rate of {max_error:.1%}; the best they can certify is "
+            f"{fitted.rows} rows cannot certify an error rate of {max_error:.1%}; the best they can is "
             f"{fitted.best_error:.1%}. Nothing was written. Add rows, or raise --max-error.",
             soft_wrap=True,
         )

@@ -78,7 +78,7 @@ class _Run:
         for name, subject in (("model", model), ("judge", judge)):
             if subject is not None and not isinstance(subject, Subject):
                 raise EvaluationError(
-                    f"{name} is a {type(subject).__name__}. Wrap it in NoisyCoconut, ChatRouting or RoutingLLM."
+                    f"{name} is a {type(subject).__name__}. Wrap it in one of our model classes."
                 )
         if judge is None and any(row.rubric for row in rows):
             raise EvaluationError("These questions are graded by rubric, which needs a judge model.")

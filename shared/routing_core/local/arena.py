@@ -16,7 +16,7 @@ class Arena:
 
     def __init__(self) -> None:
         self.layers: list[tuple[Tensor, Tensor]] = []
-        """Keys and values, `[1, heads, capacity, width]`. The first pass adds each, on that layer's device."""
+        """Keys and values, `[1, heads, capacity, width]`. The first pass adds each, on its device."""
         self.capacity = 0
         self._owners = self._positions = np.zeros(0, dtype=np.int64)
 

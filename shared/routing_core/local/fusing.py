@@ -71,7 +71,7 @@ class _Rotation:
 
 
 def _with_rotation(forward: Any, rotate: _Rotation) -> Any:
-    """The same code with `rotate` as its rotary function, leaving transformers' module as it is for others."""
+    """The same code with `rotate` as its rotary function, leaving transformers' own for others."""
     code = inspect.unwrap(forward)
     names = code.__globals__
     # Phi-3 can rotate part of a head.

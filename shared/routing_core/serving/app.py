@@ -30,9 +30,9 @@ class _Text(BaseModel):
     text: str
 
 
-def is_loopback(host: str | None) -> bool:
+def is_loopback(host: Any) -> bool:
     try:
-        return host == "localhost" or ipaddress.ip_address((host or "").removeprefix("::ffff:")).is_loopback
+        return host == "localhost" or ipaddress.ip_address(str(host).removeprefix("::ffff:")).is_loopback
     except ValueError:
         return False
 
@@ -85,8 +85,12 @@ class _Server:
             given = request.headers.get("authorization", "").partition(" ")[2]
             if not secrets.compare_digest(given.encode(), self._key.encode()):
                 raise HTTPException(401, "The API key is missing or wrong.")
+            return
         # The name matters too: a web page can point its own at this machine.
-        elif not (request.client and is_loopback(request.client.host) and is_loopback(request.url.hostname)):
+        forwarded = [host.strip() for host in request.headers.get("x-forwarded-for", "").split(",") if host]
+        if not all(
+            map(is_loopback, [request.client and request.client.host, request.url.hostname, *forwarded])
+        ):
             raise HTTPException(403, f"Without {API_KEY_VARIABLE}, this server answers only on loopback.")
 
     async def _body(self, request: Request) -> bytes:

@@ -127,7 +127,7 @@ def completion(outcome: Outcome, request: Request) -> dict[str, Any]:
 
 
 def events(whole: dict[str, Any], *, with_usage: bool) -> Iterator[str]:
-    """No token is known before the vote, so the reply is one chunk. The chunk that ends it has the verdict."""
+    """No token is known before the vote, so the reply is one chunk. The one after it has the verdict."""
     [choice] = whole["choices"]
     delta = dict(choice["message"])
     if calls := delta.get("tool_calls"):
