@@ -19,9 +19,9 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, served):
     monkeypatch.chdir(tmp_path)
-    source = "\n".join(BLOCK.findall(page.read_text()))
+    source = "\n".join(BLOCK.findall(page.read_text())).replace("http://127.0.0.1:8000/v1", served)
     assert "assert " in source
     code = compile(source, str(page), "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     if inspect.iscoroutine(result := eval(code, {"__name__": "example"})):

@@ -129,7 +129,7 @@ def test_openais_client(served):
     assert (withheld.choices[0].message.refusal, withheld.verdict["abstained"]) == ("I don't know.", True)
     assert chat.parse(**asking(OSLO), response_format=City).choices[0].message.parsed == City(name="Oslo")
 
-    forced = {"tools": [openai.pydantic_function_tool(City)], "tool_choice": "required"}
-    with chat.stream(**asking(OSLO), **forced) as stream:
+    forced = {"tools": [openai.pydantic_function_tool(City, name="weather")], "tool_choice": "required"}
+    with chat.stream(**asking("Get the weather for the city named Oslo."), **forced) as stream:
         [call] = stream.get_final_completion().choices[0].message.tool_calls
     assert call.function.parsed_arguments == City(name="Oslo")

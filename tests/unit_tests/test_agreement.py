@@ -15,6 +15,7 @@ METALS = "Which is it?\nA. iron\nB. copper\nC. tin\nD. zinc"
 TEN = METALS + "\nE. lead\nF. gold\nG. silver\nH. nickel\nI. cobalt\nJ. sodium"
 
 SAME = [
+    ("What is 2 + 3?", "5", "2 + 3 = 5", "The sum of 2 + 3 is **5**.", 'The answer to "What is 2 + 3?" is 5.'),
     ("What does the ticket cost?", "$19.50", "Answer: 19.5", "19.50 dollars"),
     ("How much was raised?", "They raised $3,200,000.", "3.2 million", "$3.2M", "3 200 000", "3.2e6"),
     ("How many pears?", "Twenty-one.", "There are twenty one pears.", "#### 21", "**21**", "２１"),
@@ -78,6 +79,7 @@ SAME = [
     ("What is the capital of Peru?", "What is the capital of Peru? Lima", "Lima"),
 ]
 DIFFERENT = [
+    ("What is 2 + 3?", "2 + 3 is 5.", "2 + 3 is 6.", "2 + 3 = 7"),
     ("How far is it?", "5 km", "5 miles", "5 m", "at least 5 km", "5 km/h or 6 km/h"),
     ("What is the dose?", "5 mg", "5 mcg", "5 g", "0.5 mg"),
     ("How much is it?", "$5", "€5", "5 cents", "5%", "$5 million"),

@@ -28,6 +28,7 @@ _CONCLUDES = re.compile(
 )
 _EXPLANATION = re.compile(r" \((?=[^)]{0,80}[a-z=])|,? (?:because|since|which|as)\b", re.I)
 _EQUALS = re.compile(r"\b(?:equals|is equal to|adds up to|which (?:is|gives|makes)) (?=\$?-?\d)")
+_IS = re.compile(r"(?<=[\d)?\"*]) is:? (?=\*{0,2}\$?-?\d)")
 _UNORDERED = {stem(word) for word in ("roots", "solutions", "factors", "divisors", "zeros", "solve")}
 _DIRECTIONS = {
     stem(word): direction
@@ -65,6 +66,8 @@ def bare_number(span: str, question: Question) -> Answer | None:
 def stated_number(span: str, question: Question) -> Answer | None:
     """The number in a sentence that gives the answer."""
     text = _EQUALS.sub("= ", without_latex(span))
+    if (working := _ARITHMETIC.search(text)) and not NEGATIONS & set(words(text)):
+        text = text[: working.start()] + _IS.sub(" = ", text[working.start() :])
     if "=" in text and not re.search(r"(?:,| and| or) [a-z] ?=", text):
         outside = re.sub(r"\([^()]{0,200}=[^()]{0,200}\)", "", text)
         text = outside.rpartition("=")[2]

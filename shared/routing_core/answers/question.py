@@ -27,6 +27,7 @@ _NUMBER = re.compile(
     r"|(?:[\w']{1,20} ){1,3}(?:sum|product|difference|total|value|probability|average|mean|median"
     r"|area|volume|"
     r"perimeter|remainder|cost|price|profit|speed|distance|length|height|weight|age|number|amount|percentage|"
+    r"width|depth|radius|diameter|mass|temperature|"
     r"root|population)\b(?! between [a-z])(?= of\b| in\b| that\b| when\b| per\b| for\b| between\b| ?\?))"
     r"|^[-\d\s.,+*/x×÷^()]{3,80}[=?\s]{0,4}$|多少|\bcu[aá]nt[oa]s?\b|\bcombien\b|\bwie ?viele?\b",
     re.I,

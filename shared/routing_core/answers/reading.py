@@ -87,7 +87,11 @@ def _short_answer(text: str, question: Question) -> Answer | None:
     ):
         return numbers.concluding_number(standing, question)
     if alone and wants != "span":
-        found = numbers.bare_number(span, question) or read_maths(span, expected=wants == "math")
+        found = numbers.bare_number(span, question)
+        # "5 * 8 = 40" is working that ends in the number asked for, and no equation to compare.
+        if not found and wants == "number" and re.fullmatch(r"[^a-zA-Z=]+=[^a-zA-Z=]+", span):
+            found = numbers.stated_number(span, question)
+        found = found or read_maths(span, expected=wants == "math")
         if found or (statement and wants in ("number", "math")):
             return found or numbers.stated_number(span, question)
         if wants in ("number", "math"):
