@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ Message = dict[str, Any]
 """A chat message in OpenAI's shape, with text content."""
 
 _ANY_TOOL = ("any", "required")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _ROLES = ("system", "user", "assistant", "tool")
 
 
@@ -101,6 +103,8 @@ def _checked(message: Any, index: int) -> Message:
                 f"Message {index} holds something other than text, which is all this model reads."
             )
         content = "\n".join(map(str, texts))
+    if half := _SURROGATE.search(content):
+        raise PromptError(f"Message {index} has a lone surrogate, half of a character, at {half.start()}.")
     calls = (
         {"tool_calls": [_with_parsed_arguments(c) for c in made]}
         if (made := message.get("tool_calls"))

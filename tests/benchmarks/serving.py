@@ -43,7 +43,8 @@ async def load(model, clients, requests):
 
 async def main(folder, url, process):
     local, served = (
-        NoisyCoconut(**where, max_new_tokens=arguments.tokens) for where in ({"model": folder}, {"base_url": url})
+        NoisyCoconut(**where, max_new_tokens=arguments.tokens)
+        for where in ({"model": folder}, {"base_url": url})
     )
     for model in (local, served):
         await load(model, 1, 1)
@@ -53,7 +54,10 @@ async def main(folder, url, process):
         overhead = np.median([ours / theirs - 1 for (ours, _), (theirs, _) in runs])
         rate = np.median([rate for _, (rate, _) in runs])
         p50, p99 = np.percentile([each for _, (_, times) in runs for each in times], [50, 99])
-        print(f"{clients} clients: {rate:.2f} a second, p50 {p50:.2f} s, p99 {p99:.2f} s, overhead {overhead:+.1%}", flush=True)
+        print(
+            f"{clients} clients: {rate:.2f} a second, p50 {p50:.2f} s, p99 {p99:.2f} s, overhead {overhead:+.1%}",
+            flush=True,
+        )
     brief = NoisyCoconut(base_url=url, max_new_tokens=2, latent_steps=1)
     for done in range(100, arguments.soak + 1, 100):
         await load(brief, 8, 100)

@@ -1,4 +1,4 @@
-"""uqlm's black-box scorers on a replayed run, against our confidence in the same chosen replies.
+"""uqlm's match and cosine scorers on a replayed run, against our confidence in the same chosen replies.
 
 uqlm needs transformers 4, so this runs in an environment of its own:
 
@@ -16,8 +16,6 @@ from uqlm import black_box
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("runs", nargs="+")
-parser.add_argument("--nli", help="an entailment model, for the non-contradiction score")
-parser.add_argument("--nli-every", type=int, default=8, help="that score is slow, so it takes every nth row")
 arguments = parser.parse_args()
 
 rows = [json.loads(line) for run in arguments.runs for line in open(run)]  # noqa: SIM115
@@ -51,6 +49,3 @@ def compare(name, score, rows, field="text"):
 compare("exact match", black_box.MatchScorer().evaluate, rows)
 compare("exact match on the letters that we read", black_box.MatchScorer().evaluate, rows, "answer")
 compare("cosine", black_box.CosineScorer().evaluate, rows)
-if arguments.nli:
-    scorer = black_box.ConsistencyScorer(nli_model_name=arguments.nli, scorers=["noncontradiction"], use_best=False)
-    compare("non-contradiction", lambda *given: scorer.evaluate(*given)["noncontradiction"], rows[:: arguments.nli_every])

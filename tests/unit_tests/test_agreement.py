@@ -15,7 +15,13 @@ METALS = "Which is it?\nA. iron\nB. copper\nC. tin\nD. zinc"
 TEN = METALS + "\nE. lead\nF. gold\nG. silver\nH. nickel\nI. cobalt\nJ. sodium"
 
 SAME = [
-    ("What is 2 + 3?", "5", "2 + 3 = 5", "The sum of 2 + 3 is **5**.", 'The answer to "What is 2 + 3?" is 5.'),
+    (
+        "What is 2 + 3?",
+        "5",
+        "2 + 3 = 5",
+        "The sum of 2 + 3 is **5**.",
+        'The answer to "What is 2 + 3?" is 5.',
+    ),
     ("What does the ticket cost?", "$19.50", "Answer: 19.5", "19.50 dollars"),
     ("How much was raised?", "They raised $3,200,000.", "3.2 million", "$3.2M", "3 200 000", "3.2e6"),
     ("How many pears?", "Twenty-one.", "There are twenty one pears.", "#### 21", "**21**", "２１"),
