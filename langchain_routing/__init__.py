@@ -7,10 +7,11 @@ from routing_core.extras import require
 
 require("langchain_core", "langchain")
 
-from langchain_routing.chat_noisy_coconut import ChatNoisyCoconut, NoisyCoconutLLM
+from langchain_routing.chat_noisy_coconut import ChatNoisyCoconut
 from langchain_routing.chat_routing import ChatRouting
 from langchain_routing.gate import ConfidenceGate
 from langchain_routing.messages import get_verdict
+from langchain_routing.noisy_coconut_llm import NoisyCoconutLLM
 from langchain_routing.runnable import with_routing
 from routing_core import AbstentionError
 

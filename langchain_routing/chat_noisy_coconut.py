@@ -1,29 +1,25 @@
-"""A local model, as a chat model and as a text LLM."""
+"""A local model as a chat model."""
 
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.callbacks.manager import BaseRunManager
-from langchain_core.language_models import BaseLLM, LanguageModelInput
+from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
 from langchain_core.output_parsers import JsonOutputParser, PydanticOutputParser
-from langchain_core.outputs import Generation, LLMResult
 from langchain_core.runnables import Runnable, RunnableParallel, RunnablePassthrough
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_json_schema, convert_to_openai_tool
 from langchain_core.utils.pydantic import is_basemodel_subclass
 
 from langchain_routing.chat_base import Decision, VerdictChatModel
-from langchain_routing.errors import ModelAbstentionError, as_langchain_errors
+from langchain_routing.errors import as_langchain_errors
 from langchain_routing.isolation import Progress
-from routing_core import Verdict, noisy_coconut
-from routing_core.collecting import report
+from routing_core import noisy_coconut
 from routing_core.conversation import Request, schema_of, tool_choice_of
-from routing_core.options import AbstainOptions, LocalOptions
+from routing_core.options import LocalOptions
 from routing_core.poll import Outcome
-from routing_core.verdict import KEY
 
 # OpenAI's switches for what a grammar and a vote make so anyway.
 _NO_EFFECT = ("strict", "parallel_tool_calls")
@@ -129,65 +125,3 @@ def _chosen(outcome: Outcome) -> Decision:
     }
     usage: Any = verdict.usage.model_dump()
     return AIMessage(sample.text, tool_calls=calls, response_metadata=metadata, usage_metadata=usage), verdict
-
-
-class NoisyCoconutLLM(LocalOptions, AbstainOptions, BaseLLM):
-    """The same model with text in and out. `generate` keeps the verdict in `generation_info`."""
-
-    _unused: ClassVar[frozenset[str]] = VerdictChatModel._unused
-
-    @property
-    def _llm_type(self) -> str:
-        return "noisy-coconut"
-
-    @property
-    def _identifying_params(self) -> dict[str, Any]:
-        return {"routing": self.describe(), "model": self.model_identity}
-
-    def get_token_ids(self, text: str) -> list[int]:
-        return noisy_coconut.token_ids(self, text)
-
-    async def averdict(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> Verdict:
-        return (
-            await noisy_coconut.arun(self.as_options(LocalOptions, **options), Request.of(messages))
-        ).verdict
-
-    def _options(self, stop: list[str] | None, call: dict[str, Any]) -> tuple[AbstainOptions, LocalOptions]:
-        handling, call = self.for_call(AbstainOptions, call)
-        return handling, self.as_options(LocalOptions, **call, **({"stop": stop} if stop else {}))
-
-    def _generate(
-        self,
-        prompts: list[str],
-        stop: list[str] | None = None,
-        run_manager: CallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
-    ) -> LLMResult:
-        handling, options = self._options(stop, kwargs)
-        with as_langchain_errors():
-            return _result(
-                [noisy_coconut.run(options, Request.of(text)).verdict for text in prompts], handling
-            )
-
-    async def _agenerate(
-        self,
-        prompts: list[str],
-        stop: list[str] | None = None,
-        run_manager: AsyncCallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
-    ) -> LLMResult:
-        handling, options = self._options(stop, kwargs)
-        with as_langchain_errors():
-            outcomes = [await noisy_coconut.arun(options, Request.of(text)) for text in prompts]
-        return _result([outcome.verdict for outcome in outcomes], handling)
-
-
-def _result(verdicts: list[Verdict], handling: AbstainOptions) -> LLMResult:
-    generations = []
-    for verdict in verdicts:
-        if verdict.abstained and handling.on_abstain == "raise":
-            raise ModelAbstentionError(verdict)
-        report(verdict)
-        text = handling.abstain_message if verdict.abstained else verdict.text
-        generations.append([Generation(text=text, generation_info={KEY: verdict.to_dict()})])
-    return LLMResult(generations=generations)

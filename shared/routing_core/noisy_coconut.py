@@ -79,6 +79,26 @@ async def arun(options: LocalOptions, request: Request, progress: Progress | Non
         cancelled.set()
 
 
+def run_many(options: LocalOptions, requests: Sequence[Request]) -> list[Outcome]:
+    """At once, so that they share the model's passes. If one fails, the rest are cancelled."""
+    if len(requests) == 1:
+        return [run(options, requests[0])]
+    cancelled = threading.Event()
+    try:
+        return list(_waiting.map(lambda request: run(options, request, None, cancelled), requests))
+    finally:
+        cancelled.set()
+
+
+async def arun_many(options: LocalOptions, requests: Sequence[Request]) -> list[Outcome]:
+    tasks = [asyncio.create_task(arun(options, request)) for request in requests]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
 def _reported(outcome: Outcome, progress: Progress | None) -> Outcome:
     if progress:
         progress(outcome.verdict.paths_run, outcome.verdict.usage.output_tokens)

@@ -16,8 +16,8 @@ from llama_index_routing import ConfidenceQueryEngine, NoisyCoconutLLM, get_verd
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("questions", help="JSON Lines with question, context and answers")
 parser.add_argument("out", type=pathlib.Path)
-parser.add_argument("--indexed", type=int, default=160, help="the first rows, whose passages are indexed")
-parser.add_argument("--absent", type=int, default=40, help="the next rows, whose passages are not")
+parser.add_argument("--indexed", type=int, default=120, help="the first rows, whose passages are indexed")
+parser.add_argument("--absent", type=int, default=30, help="the next rows, whose passages are not")
 arguments = parser.parse_args()
 everything = read_rows(arguments.questions)
 rows = everything[: arguments.indexed]

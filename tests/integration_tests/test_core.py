@@ -4,11 +4,15 @@ import sys
 
 import numpy as np
 import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
+import tiny
 from real import GRANITE, MINILM, SMOL
 from routing_core import NoisyCoconut, Verdict, route, vote
 from routing_core.cli import main
 from routing_core.embedding import embed
+from routing_core.local.loading import load
 
 REFUNDS = "What is the refund policy?"
 LEAFLET = " ".join(f"Section {n} of the leaflet covers storage and handling." for n in range(300))
@@ -89,6 +93,23 @@ def test_early_stopping_and_adaptive_sampling_spend_less():
     early = NoisyCoconut(GRANITE, 9, early_stop=True).generate("What is 6 times 7?", seed=0)
     assert whole.answer == early.answer == adaptive.answer
     assert max(early.paths_run, adaptive.paths_run) < whole.paths_run
+
+
+@pytest.mark.parametrize("name", [GRANITE, SMOL])
+def test_logits_match_transformers_in_float32(name):
+    ids = AutoTokenizer.from_pretrained(name).encode(LEAFLET[:900])
+
+    def work(_, decoder):
+        yield from decoder.feed(torch.tensor([(yield from decoder.read(ids[:-1]))]))
+        decoder.fork(5)
+        return (yield from decoder.feed(torch.tensor([ids[-1:]] * 5))).logits
+
+    logits = tiny.run(load(NoisyCoconut(name).options).scheduler(), work).result()
+    with torch.inference_mode():
+        expected = AutoModelForCausalLM.from_pretrained(name, dtype="float32")(torch.tensor([ids])).logits[
+            :, -1
+        ]
+    torch.testing.assert_close(logits, expected.expand(5, -1), atol=1e-3, rtol=0)
 
 
 def test_the_published_recipe_runs():

@@ -28,7 +28,7 @@ class TestNoisyCoconut(Suite):
     @property
     def chat_model_params(self):
         # The suite asks for jokes, on which paths have no reason to agree.
-        return {"model": GRANITE, "k": 2, "min_confidence": 0, "seed": 0}
+        return {"model": GRANITE, "k": 2, "min_confidence": 0, "seed": 0, "max_new_tokens": 150}
 
 
 class TestRouting(Suite):

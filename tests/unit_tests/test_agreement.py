@@ -255,3 +255,10 @@ def test_a_long_reply_is_read_to_its_end():
     rng = random.Random(0)
     working = " ".join(f"Step {n} gives {rng.randrange(999)} parts." for n in range(4000))
     assert vote([f"{working} Answer: {n}" for n in (1, 1, 2)], "How many parts?").votes == 2
+
+
+@pytest.mark.parametrize(
+    ("reply", "votes"), [("Ed now has $ $.", 0), ("****", 0), ("Ed has nothing.", 3), ("A lot.", 3)]
+)
+def test_repeating_a_question_about_an_amount_is_no_answer(reply, votes):
+    assert vote([reply] * 3, "How much money does Ed have now?").votes == votes

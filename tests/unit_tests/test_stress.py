@@ -141,3 +141,9 @@ except KeyboardInterrupt:
             assert process.communicate(timeout=60)[0].strip() == "5"
         finally:
             process.kill()
+
+
+async def test_the_text_llm_answers_a_batch_in_order(folder):
+    model = langchain_routing.NoisyCoconutLLM(model=folder, seed=0, min_confidence=0, **QUICK)
+    prompts = [f"Question {n}" for n in range(6)]
+    assert model.batch(prompts) == await model.abatch(prompts) == [model.invoke(prompt) for prompt in prompts]

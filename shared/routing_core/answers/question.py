@@ -19,7 +19,7 @@ _TASK = re.compile(
 )
 _CLAUSE = r"(?:^|[,:;.] ?|\b(?:then|so|but) )"
 _NUMBER = re.compile(
-    r"\bhow (?:many|much|long|far|old|tall|high|deep|wide|heavy|fast)\b"
+    r"\bhow (?:many|much|long|far|old|tall|high|deep|wide|heavy|fast|big|large)\b"
     r"|\b(?:what|which) (?:percent|percentage|fraction|share|proportion|number|year)\b"
     rf"|{_CLAUSE}(?:calculate|compute|evaluate|solve)\b"
     r"|\b(?:what(?:'s| is| was| are| were| will be| would be)|find) (?:"

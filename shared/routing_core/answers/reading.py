@@ -13,7 +13,7 @@ from routing_core.answers.prose import read_prose
 from routing_core.answers.quantities import without_latex
 from routing_core.answers.question import Question
 from routing_core.answers.refusals import disclaims, finds_no_answer
-from routing_core.answers.words import sentences, tidy
+from routing_core.answers.words import NEGATIONS, sentences, tidy, topic, words
 from routing_core.repetition import ends_in_loop
 from routing_core.sample import Sample
 
@@ -51,11 +51,18 @@ def read(sample: Sample, question: Question, kind: str | Callable[[str], Any] = 
     found = _short_answer(text, question)
     # Paths that dodge a closed question in the same words have not agreed on an answer to it.
     closed = question.wants == "choice" or (
-        question.wants == "number" and (question.counted or len(text) < 3)
+        question.wants == "number" and (question.counted or len(text) < 3 or _only_restates(text, question))
     )
     if found or closed or kind not in ("auto", "span"):
         return found
     return structured.read_code(reply, expected=False) or _phrase(text, question)
+
+
+def _only_restates(text: str, question: Question) -> bool:
+    said = topic(text)
+    return not re.search(r"\w", text) or (
+        bool(said) and said <= question.topic and not NEGATIONS & set(words(text))
+    )
 
 
 def _short_answer(text: str, question: Question) -> Answer | None:
