@@ -55,7 +55,8 @@ async def main(folder, url, process):
         rate = np.median([rate for _, (rate, _) in runs])
         p50, p99 = np.percentile([each for _, (_, times) in runs for each in times], [50, 99])
         print(
-            f"{clients} clients: {rate:.2f} a second, p50 {p50:.2f} s, p99 {p99:.2f} s, overhead {overhead:+.1%}",
+            f"{clients} clients: {rate:.2f} a second, p50 {p50:.2f} s, p99 {p99:.2f} s, "
+            f"overhead {overhead:+.1%}",
             flush=True,
         )
     brief = NoisyCoconut(base_url=url, max_new_tokens=2, latent_steps=1)

@@ -40,7 +40,8 @@ def compare(name, score, rows, field="text"):
     settings = {"paired": True, "vectorized": False, "n_resamples": 1000, "method": "percentile"}
     low, high = bootstrap((right, ours, np.array(theirs)), lead, **settings).confidence_interval
     print(
-        f"{name}, {len(rows)} rows, {1000 * seconds / len(rows):.1f} ms each: {roc_auc_score(right, theirs):.3f}; "
+        f"{name}, {len(rows)} rows, {1000 * seconds / len(rows):.1f} ms each: "
+        f"{roc_auc_score(right, theirs):.3f}; "
         f"ours {roc_auc_score(right, ours):.3f}, a lead of {low:+.3f} to {high:+.3f}",
         flush=True,
     )

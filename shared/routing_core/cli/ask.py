@@ -34,7 +34,7 @@ def ask(question: str, json: bool, **given: Any) -> None:
             lambda finished, tokens: status.update(f"{finished} of {options.k} paths done, {tokens} tokens"),
         ).verdict
     if json:
-        print(verdict.model_dump_json())
+        print(verdict.model_dump_json(ensure_ascii=True))
     else:
         _show(verdict)
 

@@ -70,7 +70,7 @@ def evaluate(
             errors.print("Stopped. The same command carries on from here.")
             raise
     if json:
-        print(report.model_dump_json())
+        print(report.model_dump_json(ensure_ascii=True))
     else:
         _show(report, out)
 

@@ -1,5 +1,7 @@
 """Showing text that a model or a file wrote."""
 
+import sys
+
 from rich.console import Console
 
 
@@ -9,5 +11,6 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def printable(text: str) -> str:
-    """Without the control characters that would drive the terminal."""
+    """Without the control characters that would drive the terminal, or any that it cannot encode."""
+    text = text.encode(sys.stdout.encoding or "utf-8", "replace").decode(sys.stdout.encoding or "utf-8")
     return "".join(character for character in text if character >= " " or character in "\n\t")

@@ -199,7 +199,7 @@ def _methods(arms: Mapping[str, Sequence[Record]], selectors: list[str], k: int)
         methods[REASONING] = method(arms[REASONING], lambda _: [0], one_path=True)
     methods["random pick"] = method(rows, _every_path)
     methods |= {_SELECTORS[name]: method(rows, _picked(name, k)) for name in selectors}
-    methods["as configured"] = method(rows, lambda row: [row.verdict and row.verdict.selected])
+    methods["as configured"] = method(rows, lambda row: [row.verdict.selected if row.verdict else None])
     return methods
 
 

@@ -51,7 +51,8 @@ def to_row(record: Mapping[str, Any], number: int) -> Row:
     """`record` has lower-case keys. Its values are typed, or are a spreadsheet's text."""
     question = _text(record.get("question"), "question")
     if not question:
-        raise EvaluationError(f"it has no question; its fields are {', '.join(record) or 'none'}")
+        others = "" if "question" in record else f"; its fields are {', '.join(record)}"
+        raise EvaluationError(f"it has no question{others}")
     context = record.get("context")
     context = (
         "\n\n".join(_texts(context, "context")) if isinstance(context, list) else _text(context, "context")

@@ -26,7 +26,7 @@ Progress = Callable[[int, int], None]
 """Called with the number of rows done, and in all."""
 
 _STEP_BY_STEP = "Work through this one step at a time, and end with your final answer."
-_NO_THRESHOLD = {"min_confidence": 0, "calibrator": None}
+_NO_THRESHOLD: dict[str, Any] = {"min_confidence": 0, "calibrator": None}
 _GIVE_UP_AFTER = 8
 _REPLAYED_TOGETHER = 256
 
@@ -186,7 +186,7 @@ class _Run:
                 row.messages(instruction), **changes, **_NO_THRESHOLD
             )
             return verdict
-        reading = {"answer": self._decision.answer, "entailer": self._decision.entailer}
+        reading: dict[str, Any] = {"answer": self._decision.answer, "entailer": self._decision.entailer}
         return vote(row.samples[: self._k], row.prompt(instruction), **reading, **_NO_THRESHOLD)
 
     async def _grades(self, row: Row, verdict: Verdict) -> list[Grade]:

@@ -74,7 +74,9 @@ class ChatRequest(BaseModel):
             raise ValueError(f"A request cannot set {unknown[0]!r}.")
         if not self.exact_sampling and given.get("k", served.k) != 1:
             # Clients send a temperature near 0 out of habit, and copies of one reply would look unanimous.
-            sampling = {name: given[name] for name in ("temperature", "top_p") if name in given}
+            sampling: dict[str, Any] = {
+                name: given[name] for name in ("temperature", "top_p") if name in given
+            }
             for name in changes_for(sampling, RoutingOptions()):
                 del given[name]
         return within(served.as_options(LocalOptions, **given), limits)
