@@ -1,4 +1,4 @@
-"""Two hints to Linux's C libraries, which spare time and memory. Elsewhere they do nothing."""
+"""Hints to Linux's C libraries, which spare time and memory. Elsewhere they do nothing."""
 
 import ctypes
 import mmap
@@ -15,6 +15,12 @@ def release_idle_threads() -> None:
     """
     if sys.platform == "linux" and (pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)):
         pause(_SOFT_PAUSE)
+
+
+def return_free_memory() -> None:
+    """glibc keeps freed memory in a pool for each thread, and each pool would grow to the largest batch."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def discard_pages(address: int, size: int) -> None:

@@ -79,9 +79,11 @@ def assert_right(model, result, tolerance=1e-3):
 
 
 def passes_of(scheduler):
-    """Fills with the tokens of each segment of each pass."""
+    """Fills with the tokens of each request in each pass."""
     passes, run = [], scheduler.engine.packed.run
-    scheduler.engine.packed.run = lambda parts: passes.append([len(s.slots) for s in parts]) or run(parts)
+    scheduler.engine.packed.run = lambda parts: (
+        passes.append([sum(len(s.slots) for s in p.segments) for p in parts]) or run(parts)
+    )
     return passes
 
 

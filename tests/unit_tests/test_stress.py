@@ -101,7 +101,8 @@ def test_a_thousand_calls_leak_nothing(folder):
     model = ChatNoisyCoconut(model=folder, k=2, max_new_tokens=1, latent_steps=0)
 
     def usage(calls):
-        model.batch([f"Question {n}" for n in range(calls)], {"max_concurrency": 16})
+        for start in range(0, calls, 20):
+            model.batch([f"Question {start + n}" for n in range(20)], {"max_concurrency": 8})
         servers.until(lambda: "routing-scheduler" not in str(threading.enumerate()))
         gc.collect()
         arenas = sum(type(item) is Arena for item in gc.get_objects())
@@ -128,6 +129,8 @@ def test_ctrl_c_ends_the_paths_and_leaves_the_model_usable(tmp_path):
 from routing_core import NoisyCoconut
 from routing_core.conversation import Request
 from routing_core.noisy_coconut import run
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits SIG_IGN.
 endless = NoisyCoconut({folder!r}, max_new_tokens=10**5, temperature=50).options
 try:
     run(endless, Request.of("Hello"), lambda *_: print(flush=True))

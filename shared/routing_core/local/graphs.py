@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from routing_core.local.decoder import Step
-from routing_core.local.packed import PackedNetwork, Pass, Segment
+from routing_core.local.packed import Feed, PackedNetwork, Pass
 
 Replay = Callable[[], list[Step]]
 
@@ -46,15 +46,17 @@ class GraphedNetwork(PackedNetwork):
         self._repeats = 0
         self._recorded: tuple[Pass, Replay] | None = None
 
-    def run(self, segments: Sequence[Segment]) -> list[Step]:
-        decoding = all(len(s.outputs) == len(s.slots) and not s.alter and s.layer is None for s in segments)
+    def run(self, feeds: Sequence[Feed]) -> list[Step]:
+        segments = [segment for feed in feeds for segment in feed.segments]
+        decoding = all(len(segment.outputs) == len(segment.slots) for segment in segments)
+        decoding = decoding and not any(feed.alter or feed.layer is not None for feed in feeds)
         shape = tuple((s.arena, s.arena.capacity, len(s.slots)) for s in segments) if decoding else None
         if shape is None or shape != self._shape:
             self._shape, self._repeats, self._recorded = shape, 0, None
         self._repeats += 1
         if self._repeats < _REPEATS or not self._recorder:
-            return super().run(segments)
-        step = Pass(self, segments, whole=True)
+            return super().run(feeds)
+        step = Pass(self, feeds, whole=True)
         if self._recorded:
             recorded, replay = self._recorded
             for fixed, new in zip(recorded.tensors, step.tensors, strict=True):

@@ -38,7 +38,7 @@ def can_pack(network: Any) -> bool:
 
 @dataclass
 class Segment:
-    """One arena's part of a pass."""
+    """The tokens that one arena takes in."""
 
     arena: Arena
     inputs: Tensor
@@ -47,6 +47,13 @@ class Segment:
     positions: NDArray[np.int64]
     outputs: range
     """The tokens whose step is wanted."""
+
+
+@dataclass
+class Feed:
+    """One request's part of a pass, which gives it one step."""
+
+    segments: list[Segment]
     layer: int | None = None
     alter: Alter | None = None
     _altered: Tensor | None = None
@@ -61,8 +68,9 @@ class Segment:
 class Pass:
     """The tensors of one pass. `whole` attends over each arena's full capacity, so that shapes repeat."""
 
-    def __init__(self, network: "PackedNetwork", segments: Sequence[Segment], *, whole: bool = False) -> None:
-        self._network, self._segments = network, segments
+    def __init__(self, network: "PackedNetwork", feeds: Sequence[Feed], *, whole: bool = False) -> None:
+        self._network, self._feeds = network, feeds
+        self._segments = segments = [segment for feed in feeds for segment in feed.segments]
         self._sizes = [len(segment.slots) for segment in segments]
         self._spans = [segment.arena.capacity if whole else len(segment.arena) for segment in segments]
         self._inputs = torch.cat([segment.inputs for segment in segments])[None]
@@ -86,14 +94,14 @@ class Pass:
         return torch.from_numpy(array).to(self._inputs.device, non_blocking=True)
 
     def run(self) -> list[Step]:
-        network, segments = self._network.network, self._segments
-        counts = [len(segment.outputs) for segment in segments]
+        network, feeds = self._network.network, self._feeds
+        counts = [sum(len(part.outputs) for part in feed.segments) for feed in feeds]
         states: list[Tensor] = []
         rows: list[int] = []
 
         def at_head(_: Any, arguments: tuple[Tensor, ...]) -> Tensor:
             states.extend(arguments[0][0, self._wanted.to(arguments[0].device)].split(counts))
-            fed = [each.for_head(state) for each, state in zip(segments, states, strict=True)]
+            fed = [each.for_head(state) for each, state in zip(feeds, states, strict=True)]
             rows.extend(map(len, fed))
             return torch.cat(fed)[None]
 
@@ -104,14 +112,14 @@ class Pass:
                     inputs_embeds=self._inputs,
                     position_ids=self._positions,
                     use_cache=False,
-                    output_hidden_states=any(segment.layer is not None for segment in segments),
+                    output_hidden_states=any(feed.layer is not None for feed in feeds),
                     packed=self,
                 )
         finally:
             del self._mask
-        for index, segment in enumerate(segments):
-            if segment.layer is not None:
-                states[index] = output.hidden_states[segment.layer][0, self._wanted].split(counts)[index]
+        for index, feed in enumerate(feeds):
+            if feed.layer is not None:
+                states[index] = output.hidden_states[feed.layer][0, self._wanted].split(counts)[index]
         return [Step(*pair) for pair in zip(output.logits[0].float().split(rows), states, strict=True)]
 
     def _build_mask(self, index: int, window: int | None, copies: int, device: torch.device) -> Tensor:
@@ -165,5 +173,5 @@ class PackedNetwork:
         self.windows: list[int | None] = [getattr(layer, "sliding_window", None) for layer in layers]
         network.set_attn_implementation(_ATTENTION)
 
-    def run(self, segments: Sequence[Segment]) -> list[Step]:
-        return Pass(self, segments).run()
+    def run(self, feeds: Sequence[Feed]) -> list[Step]:
+        return Pass(self, feeds).run()

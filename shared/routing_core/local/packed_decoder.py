@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from routing_core.local.arena import SHARED, Arena, Prefixes
 from routing_core.local.decoder import Alter, Decoder, Step, Steps
-from routing_core.local.packed import Segment
+from routing_core.local.packed import Feed, Segment
 
 # Attention scores each slot of an arena for each of its paths, and a mask then drops other paths' slots.
 # Past this many paths, that waste costs more than another copy of the prompt.
@@ -37,7 +36,7 @@ class PackedDecoder(Decoder):
             try:
                 for start in range(known, end, self._chunk):
                     inputs = self.embed(ids[start : start + self._chunk])[None]
-                    yield self._segments(inputs, None, None, wanted=False)
+                    yield Feed(self._segments(inputs, wanted=False))
             finally:
                 prefixes.reading = False
         if end:
@@ -58,14 +57,10 @@ class PackedDecoder(Decoder):
 
     def feed(self, inputs: Tensor, *, layer: int | None = None, alter: Alter | None = None) -> Steps[Step]:
         inputs = inputs if inputs.is_floating_point() else self.embed(inputs)
-        steps: list[Step] = yield self._segments(inputs, layer, alter, wanted=True)
-        if len(steps) == 1:
-            return steps[0]
-        return Step(torch.cat([step.logits for step in steps]), torch.cat([step.state for step in steps]))
+        step: Step = yield Feed(self._segments(inputs, wanted=True), layer, alter)
+        return step
 
-    def _segments(
-        self, inputs: Tensor, layer: int | None, alter: Alter | None, *, wanted: bool
-    ) -> list[Segment]:
+    def _segments(self, inputs: Tensor, *, wanted: bool) -> list[Segment]:
         length = inputs.shape[1]
         steps = np.arange(self._position, self._position + length)
         self._position += length
@@ -75,5 +70,5 @@ class PackedDecoder(Decoder):
             positions = np.tile(steps, len(owners))
             slots = arena.claim(np.repeat(owners, length), positions)
             outputs = range(length - 1, len(slots) if wanted else 0, length)
-            segments.append(Segment(arena, rows.flatten(0, 1), slots, positions, outputs, layer, alter))
+            segments.append(Segment(arena, rows.flatten(0, 1), slots, positions, outputs))
         return segments

@@ -11,8 +11,8 @@ import torch
 
 from routing_core.local.decoder import Decoder, Step, Steps
 from routing_core.local.engine import Engine
-from routing_core.local.packed import Segment
-from routing_core.native import release_idle_threads
+from routing_core.local.packed import Feed
+from routing_core.native import release_idle_threads, return_free_memory
 
 # More rows than this gain no speed, and only hold up the requests that are running.
 _MOST_PATHS = 160
@@ -60,12 +60,13 @@ class Scheduler:
                     jobs = [*self._running, *self._queue]
                     if not jobs:
                         self._alive = False
-                        return
+                        break
                 try:
                     self._turn(jobs)
                 except BaseException as error:  # No caller may be left waiting.
                     for job in jobs:
                         self._end(job, error)
+        return_free_memory()
 
     def _turn(self, jobs: list[Job]) -> None:
         for job in jobs:
@@ -82,9 +83,9 @@ class Scheduler:
             job for job in self._running if not isinstance(job.waits_for, Future) or job.waits_for.done()
         ]
         for job in ready:
-            if not isinstance(job.waits_for, list):
+            if not isinstance(job.waits_for, Feed):
                 self._advance(job, None)
-        if feeding := [job for job in self._running if isinstance(job.waits_for, list)]:
+        if feeding := [job for job in self._running if isinstance(job.waits_for, Feed)]:
             self._pass(feeding)
         if self._running and not ready:
             self._changed.wait(0.1)
@@ -99,24 +100,22 @@ class Scheduler:
 
     def _pass(self, jobs: list[Job]) -> None:
         assert self.engine.packed
-        segments: list[Segment] = [segment for job in jobs for segment in job.waits_for]
         steps: list[Step] = []
         try:
-            steps = self.engine.packed.run(segments)
+            steps = self.engine.packed.run([job.waits_for for job in jobs])
         except Exception as error:
             self.engine.prefixes.clear()
             if len(jobs) == 1:
                 self._end(jobs[0], error)
                 return
-        # Running each alone shows whose fault it was, and needs less memory.
-        for job in jobs:
+        for index, job in enumerate(jobs):
             if steps:
-                own, steps = steps[: len(job.waits_for)], steps[len(job.waits_for) :]
-                self._advance(job, own)
+                self._advance(job, steps[index])
             else:
+                # Running each alone shows whose fault it was, and needs less memory.
                 self._pass([job])
 
-    def _advance(self, job: Job, result: list[Step] | None) -> None:
+    def _advance(self, job: Job, result: Step | None) -> None:
         assert job.steps
         try:
             job.waits_for = job.steps.send(result)
