@@ -18,7 +18,7 @@ def release_idle_threads() -> None:
 
 
 def return_free_memory() -> None:
-    """glibc keeps freed memory in a pool for each thread, and each pool would grow to the largest batch."""
+    """glibc holds on to freed memory, so an idle process would stay at the size of its largest batch."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 

@@ -97,8 +97,12 @@ def test_a_servers_key_is_in_nothing_that_is_traced():
     assert "sesame" not in f"{chat!r} {dumps(chat)} {chat._get_llm_string()} {llm!r} {llm.to_json()}"
 
 
-def test_a_thousand_calls_leak_nothing(folder):
-    model = ChatNoisyCoconut(model=folder, k=2, max_new_tokens=1, latent_steps=0)
+def test_a_thousand_calls_leak_nothing(monkeypatch):
+    # oneDNN keeps code for each of the last 1,024 shapes that it saw, which would look like a leak here.
+    monkeypatch.setattr("routing_core.local.kernels._works", lambda _: False)
+    model = ChatNoisyCoconut(
+        model=tiny.model(), tokenizer=tiny.tokenizer(), k=2, max_new_tokens=1, latent_steps=0
+    )
 
     def usage(calls):
         for start in range(0, calls, 20):
