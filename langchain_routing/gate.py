@@ -1,10 +1,14 @@
 """A step that lets an answer through, or withholds it."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from langchain_core.callbacks import AsyncCallbackManagerForChainRun, CallbackManagerForChainRun
+from langchain_core.callbacks import (
+    AsyncCallbackManagerForChainRun,
+    BaseCallbackHandler,
+    CallbackManagerForChainRun,
+)
 from langchain_core.documents import Document
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.base import RunnableLike, coerce_to_runnable
@@ -21,6 +25,18 @@ from routing_core.options import GateOptions
 _SOURCE_KEYS = ("context", "documents", "docs", "sources", "source_documents")
 
 
+class _Retrievals(BaseCallbackHandler):
+    """Most RAG chains format their documents and drop them, so the gate watches their retrievers."""
+
+    run_inline = True
+    passages: list[str] | None = None
+
+    def on_retriever_end(self, documents: Sequence[Document], **kwargs: Any) -> None:
+        self.passages = list(
+            dict.fromkeys([*(self.passages or ()), *(each.page_content for each in documents)])
+        )
+
+
 class ConfidenceGate(Runnable[Any, Any]):
     """Withholds an answer without a strict majority, or below `min_confidence`, or unsupported by documents.
 
@@ -33,6 +49,7 @@ class ConfidenceGate(Runnable[Any, Any]):
         runnable: RunnableLike[Any, Any] | None = None,
         *,
         fallback: RunnableLike[Any, Any] | None = None,
+        check_support: bool = True,
         **options: Any,
     ) -> None:
         if fallback is not None and runnable is None:
@@ -41,16 +58,20 @@ class ConfidenceGate(Runnable[Any, Any]):
             )
         self.runnable: Runnable[Any, Any] | None = None if runnable is None else coerce_to_runnable(runnable)
         self.fallback: Runnable[Any, Any] | None = None if fallback is None else coerce_to_runnable(fallback)
-        self.options = GateOptions(**options)
+        self.check_support, self.options = check_support, GateOptions(**options)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         def call(value: Any, run_manager: CallbackManagerForChainRun, config: RunnableConfig) -> Any:
-            with collecting() as verdicts, isolated(run_manager, config, count_usage=True) as inner:
+            seen = _Retrievals()
+            with (
+                collecting() as verdicts,
+                isolated(run_manager, config, count_usage=True, handlers=[seen]) as inner,
+            ):
                 try:
                     output = self.runnable.invoke(value, inner, **kwargs) if self.runnable else value
                 except AbstentionError as error:
                     output = self._caught(error)
-            verdict = self._judge(value, output, verdicts)
+            verdict = self._judge(value, output, verdicts, seen)
             if verdict.abstained and self.fallback:
                 return self.fallback.invoke(value, config, **kwargs)
             return delivered(output, verdict, self.options)
@@ -61,12 +82,16 @@ class ConfidenceGate(Runnable[Any, Any]):
         async def call(
             value: Any, run_manager: AsyncCallbackManagerForChainRun, config: RunnableConfig
         ) -> Any:
-            with collecting() as verdicts, isolated(run_manager, config, count_usage=True) as inner:
+            seen = _Retrievals()
+            with (
+                collecting() as verdicts,
+                isolated(run_manager, config, count_usage=True, handlers=[seen]) as inner,
+            ):
                 try:
                     output = await self.runnable.ainvoke(value, inner, **kwargs) if self.runnable else value
                 except AbstentionError as error:
                     output = self._caught(error)
-            verdict = await asyncio.to_thread(self._judge, value, output, verdicts)
+            verdict = await asyncio.to_thread(self._judge, value, output, verdicts, seen)
             if verdict.abstained and self.fallback:
                 return await self.fallback.ainvoke(value, config, **kwargs)
             return delivered(output, verdict, self.options)
@@ -78,11 +103,11 @@ class ConfidenceGate(Runnable[Any, Any]):
             raise error
         return error.verdict
 
-    def _judge(self, value: Any, output: Any, collected: list[Verdict]) -> Verdict:
+    def _judge(self, value: Any, output: Any, collected: list[Verdict], seen: _Retrievals) -> Verdict:
         # A parser drops the verdict, and then the last model call is the one that answered.
         verdict = find_verdict(output) or (collected[-1] if collected else get_verdict(output))
-        sources = _sources(output)
-        sources = _sources(value) if sources is None else sources
+        found = (_sources(output), _sources(value), seen.passages) if self.check_support else ()
+        sources = next((passages for passages in found if passages is not None), None)
         return apply_thresholds(
             verdict, self.options, majority=True, sources=sources, question=question_in(value)
         )

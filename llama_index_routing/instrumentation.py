@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from typing import Any
 
 from llama_index.core.base.base_query_engine import BaseQueryEngine
+from llama_index.core.base.base_retriever import BaseRetriever
+from llama_index.core.chat_engine import CondensePlusContextChatEngine, CondenseQuestionChatEngine
 from llama_index.core.chat_engine.types import BaseChatEngine, StreamingAgentChatResponse
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.instrumentation.span_handlers import BaseSpanHandler
@@ -16,7 +18,7 @@ from llama_index_instrumentation import get_dispatcher
 
 from routing_core import Verdict
 from routing_core.collecting import collecting, report
-from routing_core.synthesis import synthesizing
+from routing_core.synthesis import current_rewrite, rewriting, synthesizing
 
 COLLECTED = "_routing_verdicts"
 """The attribute of an engine's response that lists the verdicts behind it."""
@@ -52,6 +54,13 @@ class _Relay(BaseEventHandler):
 class _EngineSpans(BaseSpanHandler[Any]):
     def new_span(self, id_: str, bound_args: Any, instance: Any = None, *args: Any, **kwargs: Any) -> None:
         stack = contextlib.ExitStack()
+        if isinstance(instance, CondensePlusContextChatEngine | CondenseQuestionChatEngine):
+            if isinstance(message := bound_args.arguments.get("message"), str):
+                stack.enter_context(rewriting(message))
+        elif isinstance(instance, BaseRetriever | BaseQueryEngine | BaseSynthesizer) and (
+            rewrite := current_rewrite()
+        ):
+            rewrite.searched = True
         if isinstance(instance, BaseChatEngine | BaseQueryEngine):
             _open[id_] = stack, stack.enter_context(collecting())
         elif isinstance(instance, BaseSynthesizer) and "get_response" in id_:

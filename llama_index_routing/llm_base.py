@@ -21,7 +21,7 @@ from routing_core.conversation import require_text
 from routing_core.gate import explain_doubt, guard_tools
 from routing_core.options import AbstainOptions, PathOptions, ToolOptions
 from routing_core.poll import Outcome
-from routing_core.synthesis import current_chain
+from routing_core.synthesis import current_chain, current_rewrite
 
 Prompt = str | list[ChatMessage]
 Decision = tuple[Any, Outcome]
@@ -177,6 +177,8 @@ class _Step:
         return self._acts and self.verdict.abstained and self.verdict.answer is not None
 
     def response(self) -> Any:
+        if (rewrite := current_rewrite()) and not (self._acts or self._structured):
+            return with_verdict(saying(rewrite.query(self.verdict), self._chosen), self.verdict)
         chain = current_chain()
         verdict = chain.add(self.verdict) if chain else self.verdict
         report(verdict)

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import itertools
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from llama_index.core.chat_engine import (
     SimpleChatEngine,
 )
 from llama_index.core.evaluation import BatchEvalRunner
+from llama_index.core.llms import ChatMessage
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, TextNode
@@ -147,6 +149,23 @@ async def test_chat_engines_give_their_verdict(kind):
     ]
     assert "".join([part async for part in responses[-1].async_response_gen()]) == "Monday"
     assert [get_verdict(response).votes for response in responses] == [2] * 4
+
+
+@pytest.mark.parametrize("kind", ["condense plus", "condense"])
+@pytest.mark.parametrize("on_abstain", ["message", "raise"])
+@pytest.mark.parametrize(("rewrites", "query"), [("123", "1"), (["I don't know."] * 3, "And then?")])
+async def test_a_doubted_rewrite_of_a_follow_up_is_still_searched_for(
+    kind, on_abstain, rewrites, query, monkeypatch
+):
+    searched, retrieve = [], Fixed._retrieve
+    monkeypatch.setattr(
+        Fixed, "_retrieve", lambda *given: searched.append(given[1].query_str) or retrieve(*given)
+    )
+    model = routed(*rewrites, "Monday", "Friday", "Sunday", min_confidence=0.6, on_abstain=on_abstain)
+    history = [ChatMessage(role="user", content="Hi"), ChatMessage(role="assistant", content="Hello")]
+    with contextlib.suppress(AbstentionError):
+        assert str(await CHAT_ENGINES[kind](model).achat("And then?", history)) == "I don't know."
+    assert (searched, len(model.llm.script.calls)) == ([query], 6)
 
 
 async def test_the_evaluator_works_in_a_batch():

@@ -5,6 +5,7 @@ from langchain_core.language_models import FakeListLLM
 from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import ConfigurableField, RunnableLambda, RunnablePassthrough
 
 from langchain_routing import AbstentionError, ChatRouting, ConfidenceGate, get_verdict, with_routing
@@ -106,6 +107,24 @@ def test_the_gate_checks_support_in_both_positions(documents, reason):
     result = (RunnablePassthrough.assign(answer=answer) | ConfidenceGate(entailer=containment)).invoke(value)
     assert (get_verdict(result).reason, result["context"]) == (reason, value["context"])
     assert result["answer"].text == ("I don't know." if reason else "Monday")
+
+
+class Fixed(BaseRetriever):
+    texts: list[str]
+
+    def _get_relevant_documents(self, query):
+        return [Document(text) for text in self.texts]
+
+
+@pytest.mark.parametrize(
+    ("texts", "passes"), [(["Open on Monday."], True), (["Cats purr."], False), ([], False)]
+)
+async def test_the_gate_checks_support_in_what_the_chain_retrieved(texts, passes):
+    inputs = {"context": Fixed(texts=texts) | str, "question": RunnablePassthrough()}
+    chain = inputs | PROMPT | routed("Monday") | StrOutputParser()
+    gate, question = ConfidenceGate(chain, entailer=containment), "When is it open?"
+    assert {gate.invoke(question), await gate.ainvoke(question)} == {"Monday" if passes else "I don't know."}
+    assert ConfidenceGate(chain, check_support=False).invoke(question) == "Monday"
 
 
 def test_the_gate_fails_closed_without_a_verdict():
