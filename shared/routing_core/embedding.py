@@ -45,10 +45,10 @@ def embed(texts: Sequence[str], embedder: Any) -> NDArray[np.float64]:
 def _load(name: str) -> Any:
     from sentence_transformers import SentenceTransformer
 
-    from routing_core.local.loading import explaining_failure
+    from routing_core.local.hub import cache_only, explaining_failure
 
     with explaining_failure(name):
-        return SentenceTransformer(name)
+        return SentenceTransformer(name, local_files_only=cache_only(name))
 
 
 def _embed_whole(model: Any, texts: list[str]) -> list[NDArray[np.float32]]:

@@ -64,12 +64,15 @@ def _load(name: str) -> Judge:
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+    from routing_core.local.hub import cache_only, explaining_failure, pick_device
     from routing_core.local.kernels import pack_for_cpu
-    from routing_core.local.loading import explaining_failure, pick_device
 
     with explaining_failure(name):
-        tokenizer = AutoTokenizer.from_pretrained(name)
-        network = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32)
+        offline = cache_only(name)
+        tokenizer = AutoTokenizer.from_pretrained(name, local_files_only=offline)
+        network = AutoModelForSequenceClassification.from_pretrained(
+            name, dtype=torch.float32, local_files_only=offline
+        )
     labels = {label.lower(): index for index, label in network.config.id2label.items()}
     if not {"entailment", "contradiction"} <= labels.keys():
         raise ModelLoadError(f"{name!r} is not an entailment model: its labels are {sorted(labels)}.")

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+import servers
 import tiny
 from real import GRANITE, MINILM, SMOL
 from routing_core import NoisyCoconut, Verdict, route, vote
@@ -119,7 +121,7 @@ def test_the_published_recipe_runs():
     assert (verdict.settings["feedback"], verdict.diversity > 0) == ("raw", True)
 
 
-def test_the_command_prints_only_the_verdict_as_json():
+def test_the_command_prints_only_the_verdict_as_json_and_needs_no_hub_once_cached():
     command = [
         sys.executable,
         "-m",
@@ -132,9 +134,11 @@ def test_the_command_prints_only_the_verdict_as_json():
         "--k",
         "3",
     ]
-    verdict = Verdict.model_validate(
-        json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    )
+    load(NoisyCoconut(GRANITE).options).scheduler()
+    no_hub = {**os.environ, "HF_ENDPOINT": f"http://127.0.0.1:{servers.free_port()}"}
+    ran = subprocess.run(command, capture_output=True, check=True, env=no_hub)
+    assert b"Retrying" not in ran.stderr
+    verdict = Verdict.model_validate(json.loads(ran.stdout))
     assert (verdict.answer, verdict.k) == ("42", 3)
 
 

@@ -19,6 +19,7 @@ from langchain_routing import ChatNoisyCoconut, ChatRouting, with_routing
 from llama_index_routing import NoisyCoconutLLM, RoutingLLM
 from real import MINILM, SMOL
 from routing_core import PromptError
+from routing_core.cli import main
 
 SUM = "What is 6 times 7? Give only the number."
 OPEN = "Invent a name for a dragon."
@@ -70,6 +71,16 @@ async def test_routing_around_openai_like(server):
         str(model.predict_and_call([FunctionTool.from_defaults(weather)], "What is the weather in Oslo?"))
         == "Sunny in Oslo"
     )
+
+
+def test_evaluating_someone_elses_server(server, tmp_path, capsys):
+    (tmp_path / "rows.csv").write_text(f"question,answer\n{SUM},42\n")
+    command = ["eval", str(tmp_path / "rows.csv"), "--base-url", server, "--out", str(tmp_path), "--json"]
+    assert main(command) == 2
+    assert "Name the model" in capsys.readouterr().err
+    assert main([*command, "--model", "granite", "--max-new-tokens", "20", "--no-chain-of-thought"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["k"], report["methods"]["self-consistency"]["accuracy"]["value"]) == (3, 1)
 
 
 async def test_routing_around_a_greedy_hugging_face_pipeline():

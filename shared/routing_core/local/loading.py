@@ -1,14 +1,11 @@
 """Finding a model, checking that it can do the job, and sharing it within the process."""
 
-import contextlib
 import copy
 import itertools
 import threading
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
-import torch
 from transformers import (
     MODEL_FOR_MASKED_LM_MAPPING,
     AutoConfig,
@@ -19,32 +16,9 @@ from transformers import (
 
 from routing_core.errors import ModelLoadError
 from routing_core.local.engine import Engine
+from routing_core.local.hub import cache_only, explaining_failure, pick_device
 from routing_core.local.scheduler import Scheduler
 from routing_core.options import LocalOptions
-
-
-def pick_device(name: str | None = None) -> torch.device:
-    found = torch.accelerator.current_accelerator(check_available=True)
-    if name is None:
-        return found or torch.device("cpu")
-    try:
-        device = torch.device(name)
-    except RuntimeError:
-        raise ModelLoadError(f"device={name!r} is not a device; use 'cpu', 'cuda' or 'mps'.") from None
-    if device.type != "cpu" and (found is None or found.type != device.type):
-        raise ModelLoadError(f"device={name!r} is not available on this machine.")
-    return device
-
-
-@contextlib.contextmanager
-def explaining_failure(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ModelLoadError:
-        raise
-    except (OSError, ValueError) as error:
-        cause = " ".join(str(error).split())[:400]
-        raise ModelLoadError(f"Cannot load {name!r} from the hub or a folder: {cause}") from error
 
 
 class LocalModel:
@@ -63,7 +37,7 @@ class LocalModel:
             self.config = (
                 given.config
                 if given is not None
-                else AutoConfig.from_pretrained(self.name, trust_remote_code=self._trust)
+                else AutoConfig.from_pretrained(self.name, **self._access(self.name))
             )
             self._check_kind(given)
             self.tokenizer = self._load_tokenizer(options.tokenizer, given)
@@ -88,8 +62,8 @@ class LocalModel:
                 self.name,
                 dtype="auto",
                 device_map=self._device,
-                trust_remote_code=self._trust,
                 output_loading_info=True,
+                **self._access(self.name),
             )
         network, report = loaded
         if missing := sorted(report["missing_keys"]):
@@ -113,7 +87,10 @@ class LocalModel:
             return copy.deepcopy(tokenizer)
         if tokenizer is None and given is not None and not given.name_or_path:
             raise ModelLoadError("This model was not loaded by name, so pass its tokenizer= too.")
-        return AutoTokenizer.from_pretrained(tokenizer or self.name, trust_remote_code=self._trust)
+        return AutoTokenizer.from_pretrained(tokenizer or self.name, **self._access(tokenizer or self.name))
+
+    def _access(self, name: str) -> dict[str, Any]:
+        return {"trust_remote_code": self._trust, "local_files_only": cache_only(name)}
 
 
 def _sharing_weights(model: PreTrainedModel) -> PreTrainedModel:
