@@ -71,9 +71,9 @@ def measure(name, folder, tokens, repeats, only):
             contender.ask(conversation(run, turns), 1)
         return timed(contender.ask, conversation(run, 5), 1)
 
-    record("short", lambda run: timed(contender.ask, question(run), tokens))
-    # One RAG prompt takes the slowest peers a minute.
+    # One call takes the slowest peers up to a minute.
     times = 1 if contender.slow else repeats
+    record("short", lambda run: timed(contender.ask, question(run), tokens), times)
     record("rag", lambda run: timed(contender.ask, rag(run, tokenizer), tokens), times)
     result["peak MB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     for workload, ask_all in contender.many.items():
