@@ -108,6 +108,9 @@ def test_a_sigmoid_is_recovered():
     noise = np.array([0, 0.1, 0.5, 1, 2, 5, 20])
     fit = metrics.fit_sigmoid(noise, 0.1 + 0.6 / (1 + (noise / 1.5) ** 2))
     assert (fit.top, fit.floor, fit.midpoint, fit.r_squared) == pytest.approx((0.7, 0.1, 1.5, 1), abs=0.01)
+    assert (
+        metrics.fit_sigmoid(np.array([0, 0.2, 1, 5, 25]), np.array([0.5, 0.492, 0.492, 0.483, 0.458])) is None
+    )
 
 
 def test_a_replay_reports_and_calibrates_from_the_command(tmp_path, capsys):

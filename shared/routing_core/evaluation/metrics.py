@@ -107,5 +107,7 @@ def fit_sigmoid(noise: Floats, accuracy: Floats) -> Sigmoid | None:
             )
     except RuntimeError:
         return None
+    if best[2] > np.log(noise.max()):
+        return None  # The fall that it describes was never seen.
     explained = 1 - np.mean((curve(noise, *best) - accuracy) ** 2) / np.var(accuracy)
     return Sigmoid(top=best[0], floor=best[1], midpoint=np.exp(best[2]), r_squared=explained)

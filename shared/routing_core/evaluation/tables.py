@@ -15,13 +15,13 @@ class Table:
 
 
 def percent(estimate: Estimate | None, sign: str = "") -> str:
-    return _figure(estimate, 100, f"{sign}.1f")
+    return _figure(estimate, 100, f"{sign}z.1f")
 
 
-def _figure(estimate: Estimate | None, scale: int = 1, form: str = ".3f") -> str:
+def _figure(estimate: Estimate | None, scale: int = 1, form: str = "z.3f") -> str:
     if estimate is None:
         return ""
-    value, low, high = (format(scale * x + 0.0, form) for x in (estimate.value, estimate.low, estimate.high))
+    value, low, high = (format(scale * x, form) for x in (estimate.value, estimate.low, estimate.high))
     return f"{value} ({low} to {high})"
 
 
