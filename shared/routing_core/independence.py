@@ -1,10 +1,11 @@
 """What must change in a wrapped model's settings for its K samples to be independent."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from routing_core.errors import DependentSamplesError
-from routing_core.options import RoutingOptions
+from routing_core.options import LocalOptions, RoutingOptions
 
 SAMPLING_TEMPERATURE = 0.7
 # Below this, samples repeat each other often enough that their agreement flatters the answer.
@@ -76,6 +77,16 @@ def settings_for(fields: Mapping[str, Any], options: RoutingOptions) -> tuple[di
         names = sorted((name for name in _LENGTH_LIMITS if name in fields), key=lambda n: fields[n] is None)
         (changes if names else arguments)[names[0] if names else "max_tokens"] = limit
     return changes, arguments
+
+
+def warn_of_repeats(options: LocalOptions) -> None:
+    """No error, because decoding greedily is how the effect of latent noise alone is studied."""
+    if options.k > 1 and (options.temperature < _LOWEST_TEMPERATURE or options.top_p < _LOWEST_TOP_P):
+        warnings.warn(
+            f"At temperature={options.temperature} and top_p={options.top_p} the paths mostly repeat each "
+            "other, so their agreement overstates the confidence. Leave both unset.",
+            stacklevel=1,
+        )
 
 
 def require_independent(name: str, settings: Mapping[str, Any], options: RoutingOptions) -> None:

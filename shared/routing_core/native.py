@@ -17,12 +17,6 @@ def release_idle_threads() -> None:
         pause(_SOFT_PAUSE)
 
 
-def return_free_memory() -> None:
-    """glibc holds on to freed memory, so an idle process would stay at the size of its largest batch."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
-
-
 def discard_pages(address: int, size: int) -> None:
     """Give up the whole pages in a range that will not be read again."""
     start = -(-address // mmap.PAGESIZE) * mmap.PAGESIZE

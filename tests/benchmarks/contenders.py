@@ -10,7 +10,7 @@ SAMPLING = {"do_sample": True, "temperature": 0.7, "top_p": 0.95}
 
 
 class Contender:
-    slow = False
+    slow = short_only = False
     many: ClassVar[dict] = {}
 
 
@@ -40,7 +40,8 @@ class HuggingFace(Contender):
         from langchain_huggingface import ChatHuggingFace, HuggingFacePipeline
 
         self.model = ChatHuggingFace(llm=HuggingFacePipeline.from_model_id(folder, "text-generation"))
-        self.replies, self.slow = replies, replies > 1
+        self.replies = replies
+        self.slow = self.short_only = replies > 1
 
     def ask(self, messages, tokens):
         for _ in range(self.replies):
@@ -55,6 +56,7 @@ class Generate(Contender):
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
         self.tokenizer = AutoTokenizer.from_pretrained(folder)
+        self.short_only = dtype == "float32"
         device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
         self.model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).to(device)
 

@@ -4,6 +4,7 @@ uv run --group benchmark python tests/benchmarks/speed.py ibm-granite/granite-4.
 """
 
 import argparse
+import itertools
 import json
 import multiprocessing
 import pathlib
@@ -16,6 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 import contenders
 from huggingface_hub import snapshot_download
 
+WORKLOADS = ["short", "rag", "peak MB", "one by one", "batch", "ainvoke", "fifth turn", "fifth turn, cold"]
 PEOPLE = "Ann Bo Cy Dee Eli Fay Gus Hal Ida Jo Kit Lou Max Ned Oz Pia".split()
 
 
@@ -49,39 +51,34 @@ def conversation(run, turns):
 
 
 def timed(call, *arguments):
-    start = time.perf_counter()
+    began = time.perf_counter()
     call(*arguments)
-    return time.perf_counter() - start
+    return time.perf_counter() - began
 
 
-def measure(name, folder, tokens, repeats, only):
-    """Runs in a process of its own, so that the peak memory is this contender's."""
+def start(name, folder):
+    """Each contender has a process of its own, so that the peak memory is its own."""
     from transformers import AutoTokenizer
 
+    global contender, tokenizer
     contender, tokenizer = contenders.ALL[name](folder), AutoTokenizer.from_pretrained(folder)
-    result, runs = {}, iter(range(1000))
-    contender.ask(question(next(runs)), 4)
+    contender.ask(question(999), 16)
 
-    def record(workload, once, times=repeats):
-        if not only or workload in only:
-            result[workload] = statistics.median(once(next(runs)) for _ in range(times))
 
-    def fifth_turn(run):
-        for turns in range(1, 5):
-            contender.ask(conversation(run, turns), 1)
-        return timed(contender.ask, conversation(run, 5), 1)
-
-    # One call takes the slowest peers up to a minute.
-    times = 1 if contender.slow else repeats
-    record("short", lambda run: timed(contender.ask, question(run), tokens), times)
-    record("rag", lambda run: timed(contender.ask, rag(run, tokenizer), tokens), times)
-    result["peak MB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    for workload, ask_all in contender.many.items():
-        record(workload, lambda run, f=ask_all: timed(f, [question(run, n) for n in range(16)], tokens), 1)
-    if contender.many:
-        record("fifth turn", fifth_turn, 1)
-        record("fifth turn, cold", lambda run: timed(contender.ask, conversation(run, 5), 1), 1)
-    return result
+def measure(workload, run, tokens, first):
+    """None for what this contender does not run, or is too slow to run again."""
+    if workload == "peak MB":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024 if first else None
+    if workload == "short" or (workload == "rag" and not contender.short_only):
+        prompt = question(run) if workload == "short" else rag(run, tokenizer)
+        return timed(contender.ask, prompt, tokens) if first or not contender.slow else None
+    if not (first and contender.many):
+        return None
+    if workload in contender.many:
+        return timed(contender.many[workload], [question(run, n) for n in range(16)], tokens)
+    for turns in range(1, 5) if workload == "fifth turn" else ():
+        contender.ask(conversation(run, turns), 1)
+    return timed(contender.ask, conversation(run, 5), 1)
 
 
 def endless_copy(name, folder):
@@ -95,16 +92,17 @@ def endless_copy(name, folder):
             (folder / file.name).symlink_to(file)
 
 
-def in_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+def process():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def report(results):
     ours = results["ours"]
 
     def best(prefix, workload):
-        return min(row[workload] for name, row in results.items() if name.startswith(prefix))
+        return min(
+            row[workload] for name, row in results.items() if name.startswith(prefix) and workload in row
+        )
 
     ratios = {}
     for kind in ("short", "rag"):
@@ -128,14 +126,27 @@ if __name__ == "__main__":
     parser.add_argument("--tokens", type=int, default=96)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--contender", action="append", choices=contenders.ALL)
-    parser.add_argument("--workload", action="append")
+    parser.add_argument("--workload", action="append", choices=WORKLOADS)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         endless_copy(given.model, pathlib.Path(folder))
-        results = {}
-        for name in given.contender or contenders.ALL:
-            if name == "llama.cpp":
-                in_process(contenders.write_gguf, folder)
-            results[name] = in_process(measure, name, folder, given.tokens, given.repeats, given.workload)
-            print(name, {workload: round(value, 2) for workload, value in results[name].items()}, flush=True)
+        pools = {name: process() for name in given.contender or contenders.ALL}
+        if "llama.cpp" in pools:
+            with process() as pool:
+                pool.submit(contenders.write_gguf, folder).result()
+        for name, pool in pools.items():
+            pool.submit(start, name, folder).result()
+        results, runs = {name: {} for name in pools}, itertools.count()
+        for workload in given.workload or WORKLOADS:
+            seen = {name: [] for name in pools}
+            # In turn, so that a change in the machine's speed falls on all.
+            for repeat, (name, pool) in itertools.product(range(given.repeats), pools.items()):
+                if value := pool.submit(measure, workload, next(runs), given.tokens, not repeat).result():
+                    seen[name].append(value)
+                    results[name][workload] = statistics.median(seen[name])
+            print(
+                workload,
+                {name: [round(x, 2) for x in all_] for name, all_ in seen.items() if all_},
+                flush=True,
+            )
         report(results)

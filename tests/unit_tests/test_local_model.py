@@ -204,3 +204,8 @@ def test_a_repositorys_code_does_not_run_unasked(tmp_path):
     with pytest.raises(ModelLoadError, match="custom code"):
         NoisyCoconut(tmp_path).generate("Hi")
     assert not (tmp_path / "ran").exists()
+
+
+def test_greedy_noisy_paths_come_with_a_warning():
+    with pytest.warns(UserWarning, match="overstates the confidence"):
+        coconut(temperature=0).generate("Hello")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from routing_core.conversation import Request
 from routing_core.errors import ModelLoadError, PromptTooLongError
+from routing_core.independence import warn_of_repeats
 from routing_core.local import latent, tools
 from routing_core.local.decoder import Decoder, Steps
 from routing_core.local.grammar import Grammar
@@ -37,6 +38,7 @@ class Generation:
     ) -> None:
         self._model = model = load(options)
         self._options = options = _with_feedback_layer(options, model.config)
+        warn_of_repeats(options)
         self._request, self._progress, self._cancelled = request, progress, cancelled
         limit = options.tokens_per_path or DEFAULT_MAX_NEW_TOKENS
         settings = {"model": model.name, "max_new_tokens": limit}

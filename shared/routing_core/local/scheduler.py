@@ -12,9 +12,9 @@ import torch
 from routing_core.local.decoder import Decoder, Step, Steps
 from routing_core.local.engine import Engine
 from routing_core.local.packed import Feed
-from routing_core.native import release_idle_threads, return_free_memory
+from routing_core.native import release_idle_threads
 
-# More rows than this gain no speed, and only hold up the requests that are running.
+# Bounds the time of a pass, which every running request waits for.
 _MOST_PATHS = 160
 
 
@@ -60,13 +60,12 @@ class Scheduler:
                     jobs = [*self._running, *self._queue]
                     if not jobs:
                         self._alive = False
-                        break
+                        return
                 try:
                     self._turn(jobs)
                 except BaseException as error:  # No caller may be left waiting.
                     for job in jobs:
                         self._end(job, error)
-        return_free_memory()
 
     def _turn(self, jobs: list[Job]) -> None:
         for job in jobs:
