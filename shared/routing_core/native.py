@@ -17,6 +17,12 @@ def release_idle_threads() -> None:
         pause(_SOFT_PAUSE)
 
 
+def return_free_memory() -> None:
+    """glibc holds on to what a thread has freed, and the next thread may be given another pool."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 def discard_pages(address: int, size: int) -> None:
     """Give up the whole pages in a range that will not be read again."""
     start = -(-address // mmap.PAGESIZE) * mmap.PAGESIZE

@@ -18,7 +18,6 @@ from langchain_core.load import dumps
 
 import langchain_routing
 import llama_index_routing
-import servers
 import tiny
 from langchain_routing import ChatNoisyCoconut, ChatRouting, ConfidenceGate, with_routing
 from llama_index_routing import NoisyCoconutLLM, RoutingLLM
@@ -107,7 +106,6 @@ def test_a_thousand_calls_leak_nothing(monkeypatch):
     def usage(calls):
         for start in range(0, calls, 20):
             model.batch([f"Question {start + n}" for n in range(20)], {"max_concurrency": 8})
-        servers.until(lambda: "routing-scheduler" not in str(threading.enumerate()))
         gc.collect()
         arenas = sum(type(item) is Arena for item in gc.get_objects())
         return psutil.Process().memory_info().rss, arenas, threading.active_count()

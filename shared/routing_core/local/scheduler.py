@@ -1,6 +1,7 @@
 """One thread for each model, which merges concurrent requests into shared passes."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -12,10 +13,12 @@ import torch
 from routing_core.local.decoder import Decoder, Step, Steps
 from routing_core.local.engine import Engine
 from routing_core.local.packed import Feed
-from routing_core.native import release_idle_threads
+from routing_core.native import release_idle_threads, return_free_memory
 
 # Bounds the time of a pass, which every running request waits for.
 _MOST_PATHS = 160
+# The thread outlasts a pause between calls, so that they reuse the memory it has freed.
+_IDLE_SECONDS = 10
 
 
 @dataclass(eq=False)
@@ -33,39 +36,49 @@ class Job:
 
 
 class Scheduler:
-    """Its thread runs only while there are jobs. A job that fails or is cancelled ends alone."""
+    """Its thread ends when idle. A job that fails or is cancelled ends alone."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self._queue: deque[Job] = deque()
         self._running: list[Job] = []
         self._lock, self._changed = threading.Lock(), threading.Event()
-        self._alive = False
+        self._thread: threading.Thread | None = None
 
     def submit(self, job: Job) -> Future[None]:
         release_idle_threads()
         with self._lock:
-            if not self._alive:
-                threading.Thread(target=self._serve, name="routing-scheduler", daemon=False).start()
-                self._alive = True
+            # A forked process has the object, but not the thread.
+            if not (self._thread and self._thread.is_alive()):
+                self._thread = threading.Thread(target=self._serve, name="routing-scheduler", daemon=False)
+                self._thread.start()
             self._queue.append(job)
         self._changed.set()
         return job.done
 
     def _serve(self) -> None:
         with torch.inference_mode():
-            while True:
-                self._changed.clear()
-                with self._lock:
-                    jobs = [*self._running, *self._queue]
-                    if not jobs:
-                        self._alive = False
-                        return
+            while jobs := self._next_jobs():
                 try:
                     self._turn(jobs)
                 except BaseException as error:  # No caller may be left waiting.
                     for job in jobs:
                         self._end(job, error)
+        return_free_memory()
+
+    def _next_jobs(self) -> list[Job]:
+        """None once the thread has been idle for a while, or the program is ending."""
+        deadline = time.monotonic() + _IDLE_SECONDS
+        while True:
+            self._changed.clear()
+            with self._lock:
+                if jobs := [*self._running, *self._queue]:
+                    return jobs
+                if time.monotonic() > deadline or not threading.main_thread().is_alive():
+                    self._thread = None
+                    return []
+            release_idle_threads()
+            self._changed.wait(0.1)
 
     def _turn(self, jobs: list[Job]) -> None:
         for job in jobs:
