@@ -18,6 +18,7 @@ from langchain_core.load import dumps
 
 import langchain_routing
 import llama_index_routing
+import servers
 import tiny
 from langchain_routing import ChatNoisyCoconut, ChatRouting, ConfidenceGate, with_routing
 from llama_index_routing import NoisyCoconutLLM, RoutingLLM
@@ -120,8 +121,8 @@ def test_a_loaded_model_is_freed_with_its_last_user():
     NoisyCoconut(model, tokenizer=tiny.tokenizer(), **QUICK).generate("Hello")
     gone = weakref.ref(model)
     del model
-    gc.collect()
-    assert gone() is None
+    # The scheduler's thread may still be ending its turn.
+    assert servers.until(lambda: gc.collect() >= 0 and gone() is None, 5)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends a signal")

@@ -58,13 +58,20 @@ class Scheduler:
 
     def _serve(self) -> None:
         with torch.inference_mode():
-            while jobs := self._next_jobs():
-                try:
-                    self._turn(jobs)
-                except BaseException as error:  # No caller may be left waiting.
-                    for job in jobs:
-                        self._end(job, error)
+            while self._serve_one_turn():
+                pass
         return_free_memory()
+
+    def _serve_one_turn(self) -> bool:
+        """A call of its own, so that an idle thread holds on to no request."""
+        if not (jobs := self._next_jobs()):
+            return False
+        try:
+            self._turn(jobs)
+        except BaseException as error:  # No caller may be left waiting.
+            for job in jobs:
+                self._end(job, error)
+        return True
 
     def _next_jobs(self) -> list[Job]:
         """None once the thread has been idle for a while, or the program is ending."""
