@@ -49,6 +49,11 @@ class Agreement:
             return same_numbers(first, second, self._question)
         if kinds == {"yes_no"}:
             return same_verdict(first, second)
+        if kinds == {"code"}:
+            assert isinstance(first.key, tuple)
+            assert isinstance(second.key, tuple)
+            (ours, our_words), (theirs, their_words) = first.key, second.key
+            return ours == theirs and same_meaning(our_words, their_words, self._question, self._judge)
         if kinds in ({"math"}, {"math", "number"}):
             return same_value(first.shown, second.shown)
         plain = all(

@@ -6,6 +6,7 @@ from fractions import Fraction
 from itertools import pairwise
 
 from routing_core.answers.answer import Answer
+from routing_core.answers.qualifiers import conflict, qualifiers
 from routing_core.answers.quantities import Quantity, quantities, without_latex
 from routing_core.answers.question import Question
 from routing_core.answers.words import COMMON, GLUE, NEGATIONS, sentences, stem, topic, unmarked, words
@@ -30,15 +31,8 @@ _EXPLANATION = re.compile(r" \((?=[^)]{0,80}[a-z=])|,? (?:because|since|which|as
 _EQUALS = re.compile(r"\b(?:equals|is equal to|adds up to|which (?:is|gives|makes)) (?=\$?-?\d)")
 _IS = re.compile(r"(?<=[\d)?\"*]) is:? (?=\*{0,2}\$?-?\d)")
 _UNORDERED = {stem(word) for word in ("roots", "solutions", "factors", "divisors", "zeros", "solve")}
-_DIRECTIONS = {
-    stem(word): direction
-    for direction, names in {
-        "up": "increase gain profit rise rose grew higher above north east later",
-        "down": "decrease loss lose lost fall fell drop lower below south west earlier",
-    }.items()
-    for word in names.split()
-}
 _ARITHMETIC = re.compile(r"\d ?(?:[+*×÷^]|- |\\div) ?[$(]?\d|\\[a-z]|√|π|\d[xyn]\b")
+_UNKNOWN = re.compile(r"(?:^|[a-z,:] )([a-z]) ?= ?(-?\d[\d./]{0,40}?)\W{0,3}$")
 # The answer is near the start or the end, however long the working between them.
 _SENTENCES_READ = 40
 
@@ -95,6 +89,10 @@ def concluding_number(text: str, question: Question) -> Answer | None:
     parts = sentences(text)
     parts = parts if len(parts) <= _SENTENCES_READ else parts[:2] + parts[-_SENTENCES_READ:]
     parts = [part for part in parts if len(part) < 2000 and not part.endswith(":")]
+    solved = {match[1]: match[2] for part in parts if (match := _UNKNOWN.search(without_latex(part)))}
+    solved = {name: value for name, value in sorted(solved.items()) if name in words(question.focus)}
+    if len(solved) > 1 and stem("solve") in question.topic:
+        return stated_number(", ".join(f"{name} = {value}" for name, value in solved.items()), question)
     values = {i: {q.value for q in quantities(without_latex(part))} for i, part in enumerate(parts)}
     numeric = [i for i in values if values[i]]
     if not numeric:
@@ -131,12 +129,12 @@ def _answer(found: list[Quantity], text: str, question: Question, *, keep_nouns:
         found.sort(key=str)
     if len(found) == 2 and (total := _compound(*found)):
         found = [total]
-    said = words(text)
-    directions = {_DIRECTIONS.get(stem(word)) for word in said if stem(word) not in question.topic} - {None}
     # "Does not have 5" is not 5, but "5, not 6" is.
-    denied = bool(NEGATIONS & set(words(text[: found[0].span[0]])) - set(words(asked)) - COMMON)
+    clause = text[: found[0].span[0]].rpartition(", ")[2]
+    denied = bool(NEGATIONS & set(words(clause)) - set(words(asked)) - COMMON)
     denied = denied and not found[0].bound and "not" not in asked.replace("n't", " not")
-    return Answer("number", (tuple(found), frozenset(directions), denied), ", ".join(map(str, found)))
+    key = tuple(found), qualifiers(text, question.topic), denied
+    return Answer("number", key, ", ".join(map(str, found)))
 
 
 def _compound(large: Quantity, small: Quantity) -> Quantity | None:
@@ -167,7 +165,7 @@ def same_numbers(first: Answer, second: Answer, question: Question) -> bool:
     assert isinstance(first.key, tuple)
     assert isinstance(second.key, tuple)
     (ours, our_way, we_deny), (theirs, their_way, they_deny) = first.key, second.key
-    if len(ours) != len(theirs) or we_deny != they_deny or _clash(our_way, their_way):
+    if len(ours) != len(theirs) or we_deny != they_deny or conflict(our_way, their_way):
         return False
     return all(_same(a, b, question) for a, b in zip(ours, theirs, strict=True))
 

@@ -78,7 +78,8 @@ _NUMBER = re.compile(
     re.VERBOSE | re.I,
 )
 _UNIT = re.compile(
-    r"[ -]?(?:(?:more|fewer|less|extra) )?(?P<power>square |sq\.? |cubic )?"
+    r"[ -]?(?:(?:more|fewer|less|extra|business|working|calendar|full|whole) )?"
+    r"(?P<power>square |sq\.? |cubic )?"
     r"(?:(?:degrees? |° ?)(?P<scale>[CF])(?:elsius|ahrenheit)?\b|(?P<name>[%°$€£¢]|per cent|[^\W\d_]{1,20}))"
     r"(?:\^(?P<exponent>[23]))?(?:(?:/| per | an? | each | every )(?P<per>[^\W\d_]{1,20}))?"
 )

@@ -34,15 +34,29 @@ _NUMBER = re.compile(
 )
 _YES_NO = re.compile(
     rf"{_CLAUSE}(?:is|are|was|were|am|do|does|did|can|could|will|would|should|has|have|had|may|might|must)"
-    r"(?:n't)? (?!you (?:please|tell|explain|give|list|write|show|help|know|name|describe|find"
-    r"|summari|recomm))",
+    r"(?:n't)? ",
+    re.I,
+)
+# The yes in "Yes, it is Sydney" is only courtesy.
+_REQUEST = re.compile(
+    r"\b(?:(?:can|could|will|would) you|you (?:know|remember|recall|have any idea)"
+    r"|(?:can|could|may) (?:i|we) (?:have|get|know|see) (?:the|my|our|your))\b",
+    re.I,
+)
+_CODE = re.compile(
+    r"\b(?:write|implement|generate|create|fix|refactor|rewrite|convert|complete"
+    r"|how (?:do|can|to|would|should)"
+    r"|(?:what|which|give|show)(?: (?!do|will|would)\w{1,20}){0,3} "
+    r"(?:code|command|function|query|regex|script))\b",
     re.I,
 )
 _WH = re.compile(r"\b(?:what|which|who|whom|whose|when|where|why|how)\b", re.I)
 _OPENS_WITH_WH = re.compile(rf"{_CLAUSE}(?:\w{{2,4}} )?(?:what|which|who|whom|whose|where|why|how)\b", re.I)
 _SECOND_PART = re.compile(r"\band,? (?:\w{2,4} )?(?:what|which|who|when|where|why|how)\b", re.I)
 _OPEN_ENDED = re.compile(r"\b(?:why|how (?!many|much|long|old|far)|should|what (?:do|can) (?:i|we))", re.I)
-_COUNTED = re.compile(r"\bhow many (?:more |fewer |less )?(\w+(?: \w+)?)", re.I)
+_COUNTED = re.compile(
+    r"\bhow many (?:more |fewer |less )?(\w+(?: (?!and\b)\w+)?(?:(?:, \w+){0,9},? and \w+)?)", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,8 @@ class Question:
     given: frozenset[Fraction | str]
     """The numbers in the problem, which a conclusion may repeat beside its answer."""
     mentions_json: bool
+    asks_for_code: bool
+    """So that the words around a block of code only explain it. With no question, they are taken to."""
 
     @property
     def asks_open_fact(self) -> bool:
@@ -94,6 +110,7 @@ def analyse(prompt: str | None) -> Question:
         topic(counted[1] if counted else ""),
         frozenset(quantity.value for quantity in quantities(problem)),
         "json" in text.lower(),
+        not focus or bool(_CODE.search(focus if asked else problem)),
     )
 
 
@@ -111,7 +128,11 @@ def _problem(text: str) -> str:
 def _kind(focus: str, problem: str) -> str:
     if re.search(r"\b(?:yes or no|true or false|yes/no)\b", problem, re.I):
         return "yes_no"
-    if "?" in focus and _YES_NO.search(focus) and not _OPENS_WITH_WH.search(focus):
+    if (
+        "?" in focus
+        and _YES_NO.search(focus)
+        and not (_OPENS_WITH_WH.search(focus) or _REQUEST.search(focus))
+    ):
         return "text" if " or " in focus else "yes_no"
     if _NUMBER.search(focus) and not re.match(r"why|how (?:do|can|to|is|are)", focus, re.I):
         return "number"

@@ -22,15 +22,18 @@ def read(sample: Sample, question: Question, kind: str | Callable[[str], Any] = 
     """The sample's answer, DECLINED, or None if it gives none."""
     if sample.finish_reason != "stop":
         return DECLINED if sample.finish_reason == "refusal" else None
-    reply = without_reasoning(without_echo(sample.text, question.prompt))
-    if calls := sample.tool_calls or structured.written_tool_calls(reply):
+    whole = without_echo(sample.text, question.prompt)
+    # A ReAct agent also runs a call that is written in a reasoning block.
+    if calls := sample.tool_calls or structured.written_tool_calls(whole):
         return structured.read_tool_calls(calls)
+    reply = without_reasoning(whole)
     if not reply.strip(" \n\t.…\u200b\ufeff"):
         return None
-    if kind in ("auto", "json"):
-        short_answer = question.wants in ("number", "choice", "yes_no") and not question.mentions_json
-        found = structured.read_json(reply, expected=kind == "json" or question.mentions_json)
-        if found and not (short_answer and kind == "auto" and reply[0] not in "{[`"):
+    prose = "" if question.asks_for_code else structured.around_code(reply)
+    expects_json = kind == "json" or (question.mentions_json and structured.sets_json_apart(reply))
+    if kind in ("auto", "json") and (found := structured.read_json(reply, expected=expects_json)):
+        short_answer = question.wants in ("number", "choice", "yes_no") and reply[0] not in "{[`"
+        if expects_json or not (short_answer or prose):
             return found
     text = tidy(reply)
     if disclaims(text.partition("```")[0]):
@@ -46,7 +49,9 @@ def read(sample: Sample, question: Question, kind: str | Callable[[str], Any] = 
         return DECLINED if finds_no_answer(text) else read_prose(text) if kind == "text" else None
     if kind != "auto":
         question = dataclasses.replace(question, wants=kind)
-    elif question.wants in ("fact", "text") and (code := structured.read_code(reply, expected=False)):
+    elif question.wants in ("fact", "text") and (
+        code := structured.read_code(reply, expected=False, prose=prose)
+    ):
         return code
     found = _short_answer(text, question)
     # Paths that dodge a closed question in the same words have not agreed on an answer to it.
@@ -55,7 +60,7 @@ def read(sample: Sample, question: Question, kind: str | Callable[[str], Any] = 
     )
     if found or closed or kind not in ("auto", "span"):
         return found
-    return structured.read_code(reply, expected=False) or _phrase(text, question)
+    return structured.read_code(reply, expected=False, prose=prose) or _phrase(text, question)
 
 
 def _only_restates(text: str, question: Question) -> bool:

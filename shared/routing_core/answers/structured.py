@@ -34,6 +34,11 @@ def canonical(value: Any) -> Hashable:
     return value if isinstance(value, Hashable) else repr(value)
 
 
+def sets_json_apart(text: str) -> bool:
+    """As opposed to having brackets in a sentence."""
+    return bool(re.match(r"(?:[^{\[]*[:\n])?[ *`]*[{\[]", text) and re.search(r"[}\]][ .*`]*(?:\n|$)", text))
+
+
 def read_json(text: str, *, expected: bool) -> Answer | None:
     """A reply that is JSON or fences it, or, where JSON is `expected`, holds it anywhere."""
     blocks = _blocks(text)
@@ -70,7 +75,10 @@ def written_tool_calls(text: str) -> tuple[ToolCall, ...]:
     parts = _ACTION.split(text) if "\nAction Input:" in text else []
     calls = []
     for name, rest in zip(parts[1::2], parts[2::2], strict=True):
-        arguments = rest.partition("Action Input:")[2].partition("\nObservation")[0].strip().strip("`")
+        given = rest.partition("Action Input:")[2]
+        arguments = given.partition("\nObservation")[0].strip().strip("`")
+        # The agent takes the first braces that it finds, however far on they are.
+        arguments = arguments if "{" in arguments or "{" not in given else given
         try:
             calls.append(ToolCall(name.strip(), json.loads(arguments)))
         except _UNREADABLE:
@@ -87,28 +95,40 @@ def _declines(value: Any) -> bool:
     return isinstance(answer, str) and (disclaims(answer) or finds_no_answer(answer))
 
 
-def read_code(text: str, *, expected: bool) -> Answer | None:
+def around_code(text: str) -> str:
+    """The words outside a reply's blocks, if it has any blocks."""
+    parts = _FENCE.split(text)
+    return "\n".join(filter(None, map(str.strip, parts[::2]))) if len(parts) > 1 else ""
+
+
+def read_code(text: str, *, expected: bool, prose: str = "") -> Answer | None:
+    """`prose` is what else must agree."""
     blocks = _blocks(text)
     if not blocks and not (expected or _PYTHON.match(text) or text.startswith(("{", "[{", "<"))):
         return None
     # "Never run this:" and "Run this:" introduce the same block.
     warns = bool(blocks and NEGATIONS & set(words(text[: text.find("```")][-200:])))
     blocks = blocks or [text]
-    return Answer(
-        "code", (warns, *map(_normal_code, blocks)), "\n\n".join(block.strip("\n") for block in blocks)
-    )
+    shown = "\n\n".join(part.strip("\n") for part in (*blocks, prose) if part)
+    return Answer("code", ((warns, *map(_normal_code, blocks)), prose), shown)
 
 
 def _blocks(text: str) -> list[str]:
     return [re.sub(r"\A[\w+#-]{0,20}\n", "", block) for block in _FENCE.split(text)[1::2]]
 
 
+def _may_not_be_python(line: ast.stmt) -> bool:
+    """Shell and YAML can parse as Python, where `rm -r a` would equal `rm -ra`, and `v: 3.10` `v: 3.1`."""
+    if isinstance(line, ast.AnnAssign):
+        return line.value is None
+    return isinstance(line, ast.Expr) and not isinstance(line.value, ast.Call)
+
+
 def _normal_code(code: str) -> str:
     """Python without its comments, docstrings and layout; other languages without trailing space."""
     try:
         tree = ast.parse(code)
-        # Shell commands can parse as Python, where `rm -r a` and `rm -ra` would be one expression.
-        if not all(isinstance(line, ast.Expr) and not isinstance(line.value, ast.Call) for line in tree.body):
+        if not all(map(_may_not_be_python, tree.body)):
             for node in ast.walk(tree):
                 if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Module):
                     node.body = node.body[ast.get_docstring(node) is not None :]

@@ -10,11 +10,13 @@ from pydantic import BaseModel
 
 from routing_core.answers.choices import read_yes_no
 from routing_core.answers.maths import read_maths, same_value
-from routing_core.answers.numbers import bare_number, concluding_number
+from routing_core.answers.numbers import bare_number, concluding_number, same_numbers
 from routing_core.answers.question import analyse
+from routing_core.answers.reading import read
 from routing_core.answers.structured import read_json
 from routing_core.answers.words import NEGATIONS, tidy
 from routing_core.evaluation.rows import Row
+from routing_core.sample import Sample
 from routing_core.verdict import Path
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -34,7 +36,7 @@ def grade(row: Row, path: Path) -> Grade:
         declined = path.finish_reason == "refusal"
         return Grade(right=declined, exact=declined, f1=declined)
     said = path.answer or ""
-    closed = [_same_closed(row, accepted, said) for accepted in row.answers]
+    closed = [_same_closed(row, accepted, path) for accepted in row.answers]
     if not row.context and None not in closed:
         return Grade(right=any(closed))
     tokens, spans = _tokens(said), [_tokens(accepted) for accepted in row.answers]
@@ -45,8 +47,9 @@ def grade(row: Row, path: Path) -> Grade:
     return Grade(right=right or exact, exact=exact, f1=1.0 if exact else max(_f1(tokens, s) for s in spans))
 
 
-def _same_closed(row: Row, accepted: str, said: str) -> bool | None:
+def _same_closed(row: Row, accepted: str, path: Path) -> bool | None:
     """For an answer that is a yes or no, a number, an expression or JSON. None if it is a span."""
+    said = path.answer or ""
     if accepted.lower() in ("yes", "no", "true", "false"):
         ours, theirs = read_yes_no(said), read_yes_no(accepted)
         return bool(ours and theirs and ours.shown == theirs.shown)
@@ -58,8 +61,14 @@ def _same_closed(row: Row, accepted: str, said: str) -> bool | None:
         # Beside a passage, a figure is a span like any other, which a sentence need only hold.
         if given is None and row.context:
             return None
-        given = given or concluding_number(said, dataclasses.replace(analyse(row.question), wants="number"))
-        return given is not None and given.shown == number.shown
+        question = dataclasses.replace(analyse(row.question), wants="number")
+        given = given or concluding_number(said, question)
+        if given is None:
+            return False
+        # A path's answer is shown without its unit.
+        whole = read(Sample(path.text), question, "number")
+        has_unit = whole and whole.kind == "number" and whole.shown == given.shown
+        return same_numbers(number, whole if whole and has_unit else given, question)
     if not row.context and (expression := read_maths(accepted, expected=False)):
         return bool(said) and same_value(expression.shown, said)
     return None
