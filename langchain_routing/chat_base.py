@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.callbacks.manager import BaseRunManager
@@ -17,7 +17,10 @@ from routing_core import Verdict
 from routing_core.collecting import report
 from routing_core.conversation import require_text
 from routing_core.gate import guard_tools
-from routing_core.options import AbstainOptions, PathOptions, ToolOptions
+from routing_core.options import SUMMARISING, AbstainOptions, GateOptions, PathOptions, ToolOptions
+
+if TYPE_CHECKING:
+    from langchain_core.language_models.chat_models import _ChatModelBinding
 
 Decision = tuple[AIMessage, Verdict]
 
@@ -48,15 +51,27 @@ class VerdictChatModel(BaseChatModel, PathOptions, AbstainOptions):
         copy._guard = guard
         return copy
 
+    def bind(self, **kwargs: Any) -> "_ChatModelBinding":
+        """Thresholds go on a copy, since `bind_tools` and `with_structured_output` drop what was bound."""
+        given = GateOptions(**GateOptions.take_from(kwargs))
+        changes = {name: getattr(given, name) for name in given.model_fields_set}
+        return BaseChatModel.bind(self.model_copy(update=changes) if changes else self, **kwargs)
+
     @property
     def _identifying_params(self) -> dict[str, Any]:
         """The cache key, so it holds every option."""
         return {"routing": self.describe(), "guard": self._guard and self._guard.describe()}
 
     def _prepare(
-        self, messages: list[BaseMessage], stop: list[str] | None, arguments: dict[str, Any]
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None,
+        run: BaseRunManager | None,
+        arguments: dict[str, Any],
     ) -> tuple[AbstainOptions, dict[str, Any]]:
         require_text([message.content for message in messages])
+        if run and run.metadata.get("lc_source") == "summarization":
+            arguments = {**arguments, **SUMMARISING}
         handling, call = self.for_call(AbstainOptions, arguments)
         call.pop("stream", None)
         # A parser would turn the sentence into None, and an agent would ask again for ever.
@@ -86,7 +101,7 @@ class VerdictChatModel(BaseChatModel, PathOptions, AbstainOptions):
         run: BaseRunManager | None,
         arguments: dict[str, Any],
     ) -> AIMessage:
-        handling, call = self._prepare(messages, stop, arguments)
+        handling, call = self._prepare(messages, stop, run, arguments)
         return self._deliver(self._decide(messages, run, call), handling, run)
 
     async def _areply(
@@ -96,7 +111,7 @@ class VerdictChatModel(BaseChatModel, PathOptions, AbstainOptions):
         run: BaseRunManager | None,
         arguments: dict[str, Any],
     ) -> AIMessage:
-        handling, call = self._prepare(messages, stop, arguments)
+        handling, call = self._prepare(messages, stop, run, arguments)
         return self._deliver(await self._adecide(messages, run, call), handling, run)
 
     def _generate(

@@ -7,14 +7,22 @@ from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.language_models.model_profile import ModelProfile
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableParallel, RunnableSequence
+from langchain_core.runnables import (
+    Runnable,
+    RunnableBinding,
+    RunnableConfig,
+    RunnableParallel,
+    RunnableSequence,
+)
+from langchain_core.runnables.config import ensure_config
 from langchain_core.tools import BaseTool
 from pydantic import InstanceOf, PrivateAttr
 
 from langchain_routing.chat_base import Decision, VerdictChatModel, forces_tool
-from langchain_routing.independence import model_name, models_in
+from langchain_routing.isolation import passing_on
 from langchain_routing.messages import summed_usage
-from langchain_routing.sources import Sampler, unbound
+from langchain_routing.parts import model_name, models_in, unbound
+from langchain_routing.sources import Sampler
 from routing_core import fanout
 from routing_core.options import RoutingOptions
 from routing_core.poll import Outcome
@@ -42,11 +50,26 @@ class ChatRouting(VerdictChatModel, RoutingOptions):
         if isinstance(base, BaseChatModel):
             identity = base._get_llm_string(**arguments)
         else:
-            identity = repr([self.llm, *(model._identifying_params for model in models_in(self.llm))])
+            chosen = {
+                n: v for n, v in ensure_config()["configurable"].items() if isinstance(v, str | int | float)
+            }
+            identity = repr([self.llm, chosen, *(model._identifying_params for model in models_in(self.llm))])
         return {**super()._identifying_params, "llm": identity}
 
     def _resolve_model_profile(self) -> ModelProfile | None:
         return getattr(unbound(self.llm)[0], "profile", None)
+
+    def invoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AIMessage:
+        with passing_on(config):
+            return super().invoke(input, config, **kwargs)
+
+    async def ainvoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AIMessage:
+        with passing_on(config):
+            return await super().ainvoke(input, config, **kwargs)
 
     def _source(
         self, messages: list[BaseMessage], run: BaseRunManager | None, call: dict[str, Any]

@@ -10,26 +10,41 @@ from langchain_core.callbacks import (
     CallbackManagerForChainRun,
 )
 from langchain_core.documents import Document
+from langchain_core.outputs import LLMResult
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.base import RunnableLike, coerce_to_runnable
+from langchain_core.runnables.history import RunnableWithMessageHistory
 
 from langchain_routing.isolation import isolated
 from langchain_routing.messages import find_verdict, get_verdict
 from langchain_routing.outputs import delivered
-from langchain_routing.sources import question_in
+from langchain_routing.parts import parts_of
+from langchain_routing.sources import answer_key, question_in, sample_of
 from routing_core import AbstentionError, Verdict
-from routing_core.collecting import collecting
+from routing_core.collecting import behind, collecting, weakest
 from routing_core.gate import apply_thresholds
 from routing_core.options import GateOptions
 
 _SOURCE_KEYS = ("context", "documents", "docs", "sources", "source_documents")
 
 
-class _Retrievals(BaseCallbackHandler):
-    """Most RAG chains format their documents and drop them, so the gate watches their retrievers."""
+class _Watcher(BaseCallbackHandler):
+    """Most chains drop their documents, and a parser drops the verdict, so the gate watches them run."""
 
     run_inline = True
-    passages: list[str] | None = None
+
+    def __init__(self) -> None:
+        self.verdicts: list[Verdict] = []
+        self.passages: list[str] | None = None
+        self._before_plain_call: int | None = None
+
+    @property
+    def ends_unchecked(self) -> bool:
+        return self._before_plain_call == len(self.verdicts)
+
+    def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
+        if find_verdict(response) is None:
+            self._before_plain_call = len(self.verdicts)
 
     def on_retriever_end(self, documents: Sequence[Document], **kwargs: Any) -> None:
         self.passages = list(
@@ -57,21 +72,26 @@ class ConfidenceGate(Runnable[Any, Any]):
                 "A fallback needs the original input: use ConfidenceGate(model, fallback=other)."
             )
         self.runnable: Runnable[Any, Any] | None = None if runnable is None else coerce_to_runnable(runnable)
+        if any(_remembers(part) for part in parts_of(self.runnable) if isinstance(part, Runnable)):
+            raise ValueError(
+                "This chain would store an answer in its history before the gate withheld it. Put the gate "
+                "inside the history wrapper, or give an agent ConfidenceMiddleware."
+            )
         self.fallback: Runnable[Any, Any] | None = None if fallback is None else coerce_to_runnable(fallback)
         self.check_support, self.options = check_support, GateOptions(**options)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         def call(value: Any, run_manager: CallbackManagerForChainRun, config: RunnableConfig) -> Any:
-            seen = _Retrievals()
+            seen = _Watcher()
             with (
-                collecting() as verdicts,
+                collecting(seen.verdicts),
                 isolated(run_manager, config, count_usage=True, handlers=[seen]) as inner,
             ):
                 try:
                     output = self.runnable.invoke(value, inner, **kwargs) if self.runnable else value
                 except AbstentionError as error:
                     output = self._caught(error)
-            verdict = self._judge(value, output, verdicts, seen)
+            verdict = self._judge(value, output, seen)
             if verdict.abstained and self.fallback:
                 return self.fallback.invoke(value, config, **kwargs)
             return delivered(output, verdict, self.options)
@@ -82,16 +102,16 @@ class ConfidenceGate(Runnable[Any, Any]):
         async def call(
             value: Any, run_manager: AsyncCallbackManagerForChainRun, config: RunnableConfig
         ) -> Any:
-            seen = _Retrievals()
+            seen = _Watcher()
             with (
-                collecting() as verdicts,
+                collecting(seen.verdicts),
                 isolated(run_manager, config, count_usage=True, handlers=[seen]) as inner,
             ):
                 try:
                     output = await self.runnable.ainvoke(value, inner, **kwargs) if self.runnable else value
                 except AbstentionError as error:
                     output = self._caught(error)
-            verdict = await asyncio.to_thread(self._judge, value, output, verdicts, seen)
+            verdict = await asyncio.to_thread(self._judge, value, output, seen)
             if verdict.abstained and self.fallback:
                 return await self.fallback.ainvoke(value, config, **kwargs)
             return delivered(output, verdict, self.options)
@@ -103,14 +123,39 @@ class ConfidenceGate(Runnable[Any, Any]):
             raise error
         return error.verdict
 
-    def _judge(self, value: Any, output: Any, collected: list[Verdict], seen: _Retrievals) -> Verdict:
-        # A parser drops the verdict, and then the last model call is the one that answered.
-        verdict = find_verdict(output) or (collected[-1] if collected else get_verdict(output))
+    def _judge(self, value: Any, output: Any, seen: _Watcher) -> Verdict:
+        verdict = _verdict_of(output, value, seen) if seen.verdicts else get_verdict(output)
         found = (_sources(output), _sources(value), seen.passages) if self.check_support else ()
         sources = next((passages for passages in found if passages is not None), None)
         return apply_thresholds(
             verdict, self.options, majority=True, sources=sources, question=question_in(value)
         )
+
+
+def _verdict_of(output: Any, given: Any, seen: _Watcher) -> Verdict:
+    """A chain can make several calls, in turn or side by side. The output is as sure as its weakest part."""
+    if isinstance(output, Verdict) or Verdict.find(output):
+        return get_verdict(output)
+    replies = [output]
+    if key := answer_key(output):
+        replies = [output[key]]
+    elif isinstance(output, Mapping) and "messages" not in output:
+        passed_through = given.values() if isinstance(given, Mapping) else [given]
+        replies = [item for item in output.values() if not any(item is other for other in passed_through)]
+    found: list[Verdict] = []
+    for reply in replies:
+        found += [own] if (own := find_verdict(reply)) else behind(sample_of(reply).text, seen.verdicts)
+    if found:
+        return weakest(found)
+    if seen.ends_unchecked:
+        raise ValueError(
+            "The chain's last model call gave no verdict. Use ChatRouting or ChatNoisyCoconut for it."
+        )
+    return weakest(seen.verdicts) if isinstance(output, Mapping) else seen.verdicts[-1]
+
+
+def _remembers(part: Any) -> bool:
+    return isinstance(part, RunnableWithMessageHistory) or bool(vars(part).get("checkpointer"))
 
 
 def _sources(value: Any) -> list[str] | None:

@@ -1,6 +1,5 @@
 """Copying a Runnable so that each call to it is a fresh sample."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -9,8 +8,8 @@ from langchain_core.language_models import BaseLanguageModel
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.runnables.base import RunnableBindingBase
-from pydantic import BaseModel
 
+from langchain_routing.parts import models_in, replacing
 from routing_core import DependentSamplesError
 from routing_core.independence import (
     SAMPLING_TEMPERATURE,
@@ -23,60 +22,23 @@ from routing_core.independence import (
 from routing_core.options import RoutingOptions
 
 
-def independent(node: Any, options: RoutingOptions) -> Any:
-    """`node` itself if it samples freely already. The user's objects are never changed."""
-    if isinstance(node, BaseLanguageModel):
-        return _model(node, options)
-    if isinstance(node, RunnableLambda):
-        for model in (model for dependency in node.deps for model in models_in(dependency)):
+def independent(runnable: Runnable[Any, Any], options: RoutingOptions) -> Any:
+    """`runnable` itself if it samples freely already. The user's objects are never changed."""
+    return replacing(runnable, lambda part: _freed(part, options))
+
+
+def _freed(part: Any, options: RoutingOptions) -> Any:
+    if isinstance(part, BaseLanguageModel):
+        return _model(part, options)
+    if isinstance(part, RunnableLambda):
+        for model in models_in(part.deps):
             require_independent(type(model).__name__, vars(model), options)
             if _cached(model) and options.k > 1:
                 raise _cache_error(type(model).__name__)
-        return node
-    if isinstance(node, list | tuple | dict):
-        before = list(node.values() if isinstance(node, dict) else node)
-        after = [independent(item, options) for item in before]
-        if all(new is old for new, old in zip(after, before, strict=True)):
-            return node
-        return dict(zip(node, after, strict=True)) if isinstance(node, dict) else type(node)(after)
-    changes = {name: new for name, old in _parts(node) if (new := independent(old, options)) is not old}
-    if isinstance(node, RunnableBindingBase) and any(models_in(node.bound)):
-        changes |= (
-            {"kwargs": applied(node.kwargs, fixed)} if (fixed := changes_for(node.kwargs, options)) else {}
-        )
-    return node.model_copy(update=changes) if changes else node
-
-
-def models_in(node: Any) -> Iterator[BaseLanguageModel[Any]]:
-    if isinstance(node, BaseLanguageModel):
-        yield node
-    elif isinstance(node, list | tuple | dict):
-        for item in node.values() if isinstance(node, dict) else node:
-            yield from models_in(item)
-    else:
-        for _, part in _parts(node):
-            yield from models_in(part)
-
-
-def model_name(runnable: Runnable[Any, Any]) -> str:
-    def name(model: Any) -> str:
-        given = (getattr(model, field, None) for field in ("model_name", "model", "model_id"))
-        return next((value for value in given if isinstance(value, str) and value), type(model).__name__)
-
-    return ", ".join(dict.fromkeys(map(name, models_in(runnable)))) or runnable.get_name()
-
-
-def _parts(node: Any) -> Iterator[tuple[str, Any]]:
-    """The fields of a composed Runnable that lead to other Runnables."""
-    if isinstance(node, Runnable) and isinstance(node, BaseModel):
-        yield from ((name, value) for name, value in vars(node).items() if _holds_runnable(value))
-
-
-def _holds_runnable(value: Any) -> bool:
-    if isinstance(value, list | tuple | dict):
-        # One item tells, and a retriever's list of documents can be long.
-        return _holds_runnable(next(iter(value.values() if isinstance(value, dict) else value), None))
-    return isinstance(value, Runnable)
+    is_bound_model = isinstance(part, RunnableBindingBase) and any(models_in(part.bound))
+    if is_bound_model and (fixed := changes_for(part.kwargs, options)):
+        return part.model_copy(update={"kwargs": applied(part.kwargs, fixed)})
+    return part
 
 
 def _cached(model: BaseLanguageModel[Any]) -> bool:
@@ -138,6 +100,11 @@ class Witness(BaseCallbackHandler):
             traced = {"temperature": (kwargs.get("metadata") or {}).get("ls_temperature")}
             settings = {**traced, **(kwargs.get("invocation_params") or {})}
             require_independent((serialized or {}).get("name", "A model"), settings, self._options)
+
+    def require_a_call(self) -> None:
+        """A text LLM that finds its reply in a cache tells no callback."""
+        if not (self._reached or self.results) and self._options.k > 1 and get_llm_cache() is not None:
+            raise _cache_error("A model that made no call")
 
     def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
         self.results.append(response)

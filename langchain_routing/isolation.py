@@ -52,6 +52,17 @@ def isolated(
             token.var.reset(token)
 
 
+@contextlib.contextmanager
+def passing_on(config: RunnableConfig | None) -> Iterator[None]:
+    """A chat model's own code is not given the call's config, which can choose the model that it wraps."""
+    outer = var_child_runnable_config.get() or {}
+    token = var_child_runnable_config.set({**outer, "configurable": ensure_config(config)["configurable"]})
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)
+
+
 class Progress:
     """Custom events that count finished paths. They hold no text, since any path may be withheld."""
 

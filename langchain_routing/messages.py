@@ -3,6 +3,7 @@
 import functools
 import json
 import statistics
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,8 @@ from langchain_core.outputs import ChatGeneration, Generation, LLMResult
 from routing_core import Verdict
 from routing_core.sample import Sample, ToolCall, finish_reason
 from routing_core.verdict import KEY
+
+_MEDIA = ("image", "image_url", "audio", "video", "file")
 
 
 def get_verdict(result: Any) -> Verdict:
@@ -60,7 +63,7 @@ def to_sample(message: AIMessage) -> Sample:
         ended = "error"
     tokens = logprobs.get("content") if isinstance(logprobs := metadata.get("logprobs"), dict) else None
     return Sample(
-        text=str(message.text),
+        text="\n".join([message.text, *(_fingerprint(b) for b in blocks if b.get("type") in _MEDIA)]),
         tool_calls=tuple(ToolCall(call["name"], call["args"]) for call in message.tool_calls),
         finish_reason=ended,
         input_tokens=message.usage_metadata["input_tokens"] if message.usage_metadata else 0,
@@ -68,6 +71,12 @@ def to_sample(message: AIMessage) -> Sample:
         logprob=statistics.fmean(token["logprob"] for token in tokens) if tokens else None,
         raw=message,
     )
+
+
+def _fingerprint(block: dict[str, Any]) -> str:
+    """So that two pictures with one caption do not agree."""
+    content = repr({name: value for name, value in block.items() if name not in ("id", "index")})
+    return f"[{block['type']} {zlib.crc32(content.encode())}]"
 
 
 def summed_usage(samples: list[Sample]) -> UsageMetadata | None:

@@ -13,6 +13,7 @@ from langchain_routing.chat_base import VerdictChatModel
 from langchain_routing.chat_routing import ChatRouting
 from langchain_routing.errors import ModelAbstentionError
 from langchain_routing.messages import abstention, find_verdict, get_verdict
+from langchain_routing.parts import models_in, replacing
 from routing_core.gate import explain_doubt, warn_of_unknown_tools
 from routing_core.options import AgentOptions, RoutingOptions
 
@@ -61,10 +62,20 @@ class ConfidenceMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     def _attempts(self, request: ModelRequest[Any]) -> Iterator[ModelRequest[Any]]:
         warn_of_unknown_tools(self.options, _tool_names(request))
         for model in (request.model, self.fallback) if self.fallback else (request.model,):
-            if not isinstance(model, VerdictChatModel):
-                model = ChatRouting(llm=model, **self._sampling)
-                model._ignores_n = self._ignores_n
-            yield request.override(model=model.guarded(self.options))
+            # A vote among votes would make a narrow majority look unanimous.
+            votes = any(isinstance(part, VerdictChatModel) for part in models_in(model))
+            yield request.override(
+                model=replacing(model, self._guard_model) if votes else self._guarded(model)
+            )
+
+    def _guard_model(self, part: Any) -> Any:
+        return self._guarded(part) if isinstance(part, BaseChatModel) else part
+
+    def _guarded(self, model: BaseChatModel) -> VerdictChatModel:
+        if not isinstance(model, VerdictChatModel):
+            model = ChatRouting(llm=model, **self._sampling)
+            model._ignores_n = self._ignores_n
+        return model.guarded(self.options)
 
     def _on_doubt(self, doubt: ModelAbstentionError, request: ModelRequest[Any]) -> AIMessage:
         if self.options.on_abstain == "raise":

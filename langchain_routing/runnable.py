@@ -9,9 +9,9 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.base import RunnableLike, coerce_to_runnable
 from langchain_core.runnables.utils import ConfigurableFieldSpec
 
-from langchain_routing.independence import model_name
 from langchain_routing.messages import summed_usage
 from langchain_routing.outputs import delivered
+from langchain_routing.parts import model_name
 from langchain_routing.sources import Sampler
 from routing_core import fanout
 from routing_core.conversation import require_text

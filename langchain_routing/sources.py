@@ -9,32 +9,25 @@ from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.documents import Document
 from langchain_core.language_models import BaseChatModel, BaseLanguageModel
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages, message_chunk_to_message
-from langchain_core.outputs import ChatGeneration, LLMResult
+from langchain_core.outputs import ChatGeneration
 from langchain_core.prompt_values import PromptValue
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig
 from pydantic_core import to_jsonable_python
 
-from langchain_routing.independence import Witness, independent, model_name, models_in
+from langchain_routing.independence import Witness, independent
 from langchain_routing.isolation import Progress, isolated
 from langchain_routing.messages import to_sample
+from langchain_routing.parts import model_name, models_in, unbound
 from routing_core.collecting import collecting
 from routing_core.conversation import last_question
 from routing_core.fanout import Source, in_thread
 from routing_core.independence import applied, changes_for
 from routing_core.options import RoutingOptions
 from routing_core.sample import Sample, finish_reason
+from routing_core.verdict import Verdict
 
 ANSWER_KEYS = ("answer", "output", "result")
 _QUESTION_KEYS = ("question", "input", "query")
-
-
-def unbound(runnable: Runnable[Any, Any]) -> tuple[Runnable[Any, Any], dict[str, Any]]:
-    """What a binding wraps, and the arguments it binds."""
-    arguments: dict[str, Any] = {}
-    while isinstance(runnable, RunnableBinding):
-        arguments = {**runnable.kwargs, **arguments}
-        runnable = runnable.bound
-    return runnable, arguments
 
 
 def question_in(value: Any) -> str | None:
@@ -87,7 +80,7 @@ class Sampler:
         witness = self._witness()
         with self._isolated(witness) as config, collecting() as verdicts:
             output = self._runnable.invoke(self._value, config, **self._call_arguments(n))
-        samples = _samples(output, witness.results, n, any(verdict.abstained for verdict in verdicts[-1:]))
+        samples = _samples(output, witness, n, verdicts)
         self._progress.advance(len(samples))
         return samples
 
@@ -98,7 +91,7 @@ class Sampler:
                 output = await self._runnable.ainvoke(self._value, config, **self._call_arguments(n))
         except NotImplementedError:  # ChatHuggingFace has no async call for a local pipeline.
             return await in_thread(self._draw, n)
-        samples = _samples(output, witness.results, n, any(verdict.abstained for verdict in verdicts[-1:]))
+        samples = _samples(output, witness, n, verdicts)
         await self._progress.aadvance(len(samples))
         return samples
 
@@ -112,7 +105,9 @@ class Sampler:
         return {**self._arguments, "n": n} if n > 1 else self._arguments
 
 
-def _samples(output: Any, results: list[LLMResult], n: int, abstained: bool) -> list[Sample]:
+def _samples(output: Any, witness: Witness, n: int, verdicts: list[Verdict]) -> list[Sample]:
+    witness.require_a_call()
+    results, abstained = witness.results, any(verdict.abstained for verdict in verdicts[-1:])
     last = results[-1].generations[0] if results and results[-1].generations else []
     if n > 1 and len(last) > 1:
         shared = results[-1].llm_output or {}
@@ -123,10 +118,10 @@ def _samples(output: Any, results: list[LLMResult], n: int, abstained: bool) -> 
         ]
         updates[1:] = [{**update, "usage_metadata": None} for update in updates[1:]]
         return [
-            _sample(message.model_copy(update=update))
+            sample_of(message.model_copy(update=update))
             for message, update in zip(messages, updates, strict=True)
         ]
-    sample = _sample(output)
+    sample = sample_of(output)
     if not isinstance(output, BaseMessage) and last:
         # A parser has dropped how the reply ended, and what it cost.
         calls = [
@@ -136,7 +131,7 @@ def _samples(output: Any, results: list[LLMResult], n: int, abstained: bool) -> 
             for g in gs[:1]
             if isinstance(g, ChatGeneration)
         ]
-        heard = [_sample(message) for message in calls]
+        heard = [sample_of(message) for message in calls]
         sample = dataclasses.replace(
             sample,
             finish_reason=heard[-1].finish_reason if heard else finish_reason(last[0].generation_info or {}),
@@ -146,7 +141,7 @@ def _samples(output: Any, results: list[LLMResult], n: int, abstained: bool) -> 
     return [dataclasses.replace(sample, finish_reason="refusal") if abstained else sample]
 
 
-def _sample(output: Any) -> Sample:
+def sample_of(output: Any) -> Sample:
     if isinstance(output, BaseMessage):
         whole = message_chunk_to_message(output)
         return to_sample(whole if isinstance(whole, AIMessage) else AIMessage(whole.content))
@@ -154,14 +149,20 @@ def _sample(output: Any) -> Sample:
         return Sample(str(output or ""), raw=output)
     answer = answer_key(output)
     if answer is not None:
-        return dataclasses.replace(_sample(output[answer]), raw=output)
+        return dataclasses.replace(sample_of(output[answer]), raw=output)
     if (
         isinstance(output, Mapping)
         and (messages := output.get("messages"))
         and isinstance(messages[-1], AIMessage)
     ):
-        return dataclasses.replace(_sample(messages[-1]), raw=output)
-    return Sample(json.dumps(to_jsonable_python(output, fallback=repr), ensure_ascii=False), raw=output)
+        return dataclasses.replace(sample_of(messages[-1]), raw=output)
+    return Sample(json.dumps(to_jsonable_python(output, fallback=_whole), ensure_ascii=False), raw=output)
+
+
+def _whole(value: Any) -> Any:
+    """The repr of an array or a table leaves out its middle, where two may differ."""
+    convert = getattr(value, "tolist", None) or getattr(value, "to_dict", None)
+    return convert() if convert else repr(value)
 
 
 def answer_key(output: Any) -> str | None:
@@ -173,5 +174,6 @@ def answer_key(output: Any) -> str | None:
     has_documents = any(
         isinstance(item, list) and item and isinstance(item[0], Document) for item in output.values()
     )
+    is_retrieval = has_documents or ("context" in output and any(key in output for key in _QUESTION_KEYS))
     keys = [key for key in ANSWER_KEYS if key in output]
-    return next((key for key in keys if has_documents or isinstance(output[key], AIMessage)), None)
+    return next((key for key in keys if is_retrieval or isinstance(output[key], AIMessage)), None)

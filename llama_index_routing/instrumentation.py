@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -18,10 +18,12 @@ from llama_index_instrumentation import get_dispatcher
 
 from routing_core import Verdict
 from routing_core.collecting import collecting, report
-from routing_core.synthesis import current_rewrite, rewriting, synthesizing
+from routing_core.synthesis import Query, current_query, current_rewrite, rewriting, synthesizing, within
 
 COLLECTED = "_routing_verdicts"
 """The attribute of an engine's response that lists the verdicts behind it."""
+
+Resume = Callable[[], contextlib.AbstractContextManager[None]]
 
 _silenced: ContextVar[bool] = ContextVar("routing_silenced", default=False)
 _open: dict[str, tuple[contextlib.ExitStack, list[Verdict] | None]] = {}
@@ -62,6 +64,8 @@ class _EngineSpans(BaseSpanHandler[Any]):
         ):
             rewrite.searched = True
         if isinstance(instance, BaseChatEngine | BaseQueryEngine):
+            if not ((query := current_query()) and query.options):
+                stack.enter_context(within(Query(None)))
             _open[id_] = stack, stack.enter_context(collecting())
         elif isinstance(instance, BaseSynthesizer) and "get_response" in id_:
             stack.enter_context(synthesizing(refining=isinstance(instance, Refine)))
@@ -73,20 +77,31 @@ class _EngineSpans(BaseSpanHandler[Any]):
         if id_ not in _open:
             return
         stack, verdicts = _open.pop(id_)
+        query = current_query()
         stack.close()
-        if verdicts is None:
+        if verdicts is None or query is None:
             return
         for verdict in verdicts[-1:]:
             report(verdict)
         if hasattr(result, "source_nodes") and not hasattr(result, COLLECTED):
             setattr(result, COLLECTED, verdicts)
-            _follow_stream(result, verdicts)
+            _follow_stream(result, functools.partial(_resuming, query, verdicts))
 
     def prepare_to_drop_span(self, id_: str, bound_args: Any, *args: Any, **kwargs: Any) -> None:
         self.prepare_to_exit_span(id_, bound_args)
 
 
-def _follow_stream(response: Any, verdicts: list[Verdict]) -> None:
+@contextlib.contextmanager
+def _resuming(query: Query, verdicts: list[Verdict]) -> Iterator[None]:
+    """An engine's span again, for a moment. The reader may be another engine."""
+    with within(query), collecting() as new:
+        yield
+    verdicts += new
+    for verdict in new[-1:]:
+        report(verdict)
+
+
+def _follow_stream(response: Any, resume: Resume) -> None:
     """A streaming engine calls its LLM only when the stream is read, which is after its span has ended."""
     is_chat = isinstance(response, StreamingAgentChatResponse)
     if is_chat and response.is_writing_to_memory:
@@ -94,23 +109,23 @@ def _follow_stream(response: Any, verdicts: list[Verdict]) -> None:
     for name in ("chat_stream", "achat_stream") if is_chat else ("response_gen",):
         stream = vars(response).get(name)
         if isinstance(stream, Iterator):
-            setattr(response, name, _collected(stream, verdicts))
+            setattr(response, name, _collected(stream, resume))
         elif isinstance(stream, AsyncIterator):
-            setattr(response, name, _acollected(stream, verdicts))
+            setattr(response, name, _acollected(stream, resume))
 
 
-def _collected(stream: Iterator[Any], verdicts: list[Verdict]) -> Iterator[Any]:
+def _collected(stream: Iterator[Any], resume: Resume) -> Iterator[Any]:
     while True:
-        with collecting(verdicts):
+        with resume():
             item = next(stream, None)
         if item is None:
             return
         yield item
 
 
-async def _acollected(stream: AsyncIterator[Any], verdicts: list[Verdict]) -> AsyncIterator[Any]:
+async def _acollected(stream: AsyncIterator[Any], resume: Resume) -> AsyncIterator[Any]:
     while True:
-        with collecting(verdicts):
+        with resume():
             item = await anext(stream, None)
         if item is None:
             return

@@ -14,16 +14,16 @@ from llama_index.core.llms.llm import ToolSelection
 from pydantic import BaseModel, Field
 
 from llama_index_routing.instrumentation import install
-from llama_index_routing.responses import find_verdict, saying, text_of, with_verdict, without_verdicts
+from llama_index_routing.prompts import Prompt, keeps_memory, without_sentence, without_verdicts
+from llama_index_routing.responses import find_verdict, saying, text_of, with_verdict
 from routing_core import AbstentionError, Verdict
 from routing_core.collecting import report
 from routing_core.conversation import require_text
-from routing_core.gate import explain_doubt, guard_tools
-from routing_core.options import AbstainOptions, PathOptions, ToolOptions
+from routing_core.gate import explain_doubt, guard_tools, warn_of_unknown_tools
+from routing_core.options import SUMMARISING, AbstainOptions, PathOptions, ToolOptions
 from routing_core.poll import Outcome
 from routing_core.synthesis import current_chain, current_rewrite
 
-Prompt = str | list[ChatMessage]
 Decision = tuple[Any, Outcome]
 
 
@@ -112,6 +112,13 @@ class VerdictLLM(FunctionCallingLLM, PathOptions, ToolOptions, AbstainOptions):
     ) -> AsyncGenerator[CompletionResponse, None]:
         return _astreamed(await self._areply(prompt, {**kwargs, "formatted": formatted}))
 
+    def _prepare_chat_with_tools_compat(
+        self, tools: Sequence[Any], *args: Any, **kwargs: Any
+    ) -> dict[str, Any]:
+        if "output_cls" not in kwargs:
+            warn_of_unknown_tools(self, [tool.metadata.name for tool in tools])
+        return super()._prepare_chat_with_tools_compat(tools, *args, **kwargs)
+
     def get_tool_calls_from_response(
         self, response: ChatResponse, error_on_no_tool_call: bool = True, **kwargs: Any
     ) -> list[ToolSelection]:
@@ -157,12 +164,17 @@ class _Step:
     ) -> None:
         self.prompt: Prompt = prompt if isinstance(prompt, str) else without_verdicts(prompt)
         require_text([prompt] if isinstance(prompt, str) else [m.content or _media(m) for m in prompt])
+        if keeps_memory(self.prompt):
+            arguments = {**arguments, **SUMMARISING}
         self._handling, self.call = llm.for_call(AbstainOptions, arguments)
         self._guard = llm.as_options(
             ToolOptions, **{n: v for n, v in arguments.items() if n in ToolOptions.model_fields}
         )
         self.call.pop("tool_confidence", None)
         self._structured = "output_cls" in arguments
+        self._chain = current_chain()
+        if self._chain and self._chain.has_abstained and not self._chain.options:
+            self.prompt = without_sentence(self.prompt, self._handling.abstain_message)
         self.approved = False
 
     def judge(self, chosen: Any, outcome: Outcome) -> None:
@@ -179,13 +191,14 @@ class _Step:
     def response(self) -> Any:
         if (rewrite := current_rewrite()) and not (self._acts or self._structured):
             return with_verdict(saying(rewrite.query(self.verdict), self._chosen), self.verdict)
-        chain = current_chain()
+        chain = self._chain
         verdict = chain.add(self.verdict) if chain else self.verdict
-        report(verdict)
+        standing = chain.standing if chain else None
+        report(standing or verdict)
         if not verdict.abstained or self.approved:
             return with_verdict(self._chosen, verdict)
-        if chain and not self._structured:
-            return with_verdict(saying(chain.standing_text, self._chosen), verdict)
+        if chain and (standing or chain.options) and not self._structured:
+            return with_verdict(saying(standing.text if standing else "", self._chosen), verdict)
         if self._structured or self._handling.on_abstain == "raise":
             raise AbstentionError(verdict)
         return with_verdict(saying(explain_doubt(verdict, self._handling), self._chosen), verdict)

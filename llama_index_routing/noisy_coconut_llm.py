@@ -9,7 +9,8 @@ from llama_index.core.constants import DEFAULT_CONTEXT_WINDOW
 from llama_index.core.llms import ChatMessage, ChatResponse, CompletionResponse, LLMMetadata
 from llama_index.core.llms.llm import ToolSelection
 
-from llama_index_routing.llm_base import Decision, Prompt, VerdictLLM
+from llama_index_routing.llm_base import Decision, VerdictLLM
+from llama_index_routing.prompts import Prompt
 from routing_core import noisy_coconut
 from routing_core.conversation import Request
 from routing_core.options import DEFAULT_MAX_NEW_TOKENS, LocalOptions

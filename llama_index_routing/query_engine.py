@@ -1,6 +1,7 @@
 """A query engine whose responses carry a verdict."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator
 from typing import Any
 
@@ -20,6 +21,9 @@ from routing_core.gate import apply_thresholds, no_sources_verdict
 from routing_core.options import GateOptions
 from routing_core.synthesis import Query, querying
 from routing_core.verdict import KEY
+
+# Sub-question and multi-step engines list the model's own earlier answers among their sources.
+_OWN_ANSWER = re.compile(r"Sub question: .*\nResponse: |\nQuestion: .*\nAnswer: ", re.DOTALL)
 
 
 class ConfidenceQueryEngine(BaseQueryEngine):
@@ -74,8 +78,10 @@ class ConfidenceQueryEngine(BaseQueryEngine):
         return self._respond(given, whole, verdict)
 
     def _judge(self, response: Any, query: Query, collected: list[Verdict], question: str) -> Verdict:
-        verdict = Verdict.find(response.metadata) or query.verdict(str(response))
-        verdict = verdict or next(reversed(collected), None) or find_verdict(response)
+        verdict = Verdict.find(response.metadata) or query.verdict(str(response) if response.response else "")
+        # Where a synthesis wrote the answer, any other call only served it, as a reranker does.
+        if verdict is None and query.last is None:
+            verdict = next(reversed(collected), None) or find_verdict(response)
         if not response.source_nodes and not query.answered and not (verdict and verdict.abstained):
             if self.check_support or verdict is None:
                 return no_sources_verdict()
@@ -103,7 +109,11 @@ class ConfidenceQueryEngine(BaseQueryEngine):
 
 def passages(response: Any) -> list[str]:
     """The nodes as the LLM read them, in the order of `source_nodes`."""
-    return [node.get_content(metadata_mode=MetadataMode.LLM) for node in response.source_nodes]
+    texts = [node.get_content(metadata_mode=MetadataMode.LLM) for node in response.source_nodes]
+    return [
+        "" if node.score is None and _OWN_ANSWER.match(text) else text
+        for node, text in zip(response.source_nodes, texts, strict=True)
+    ]
 
 
 async def _one_chunk(text: str) -> AsyncGenerator[str, None]:

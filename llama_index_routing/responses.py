@@ -28,21 +28,10 @@ def get_verdict(response: Any) -> Verdict:
 
 
 def find_verdict(response: Any) -> Verdict | None:
-    holders = (response, getattr(response, "message", None), getattr(response, "response", None))
-    found = Verdict.find(
-        *(getattr(h, name, None) for h in holders for name in ("additional_kwargs", "metadata"))
-    )
-    return found or next(reversed(getattr(response, COLLECTED, ())), None)
-
-
-def without_verdicts(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
-    """Some providers are sent a message's extra fields, which would put withheld paths in the prompt."""
-    return [
-        message.model_copy(update={"additional_kwargs": {k: v for k, v in extra.items() if k != KEY}})
-        if KEY in (extra := message.additional_kwargs)
-        else message
-        for message in messages
-    ]
+    # An agent keeps the message and the raw reply, and drops the response.
+    whole = [getattr(response, name, None) for name in ("additional_kwargs", "metadata", "raw")]
+    brief = getattr(getattr(response, "response", None), "additional_kwargs", None)
+    return Verdict.find(*whole, brief) or next(reversed(getattr(response, COLLECTED, ())), None)
 
 
 def text_of(response: ChatResponse | CompletionResponse) -> str:
@@ -86,20 +75,19 @@ def with_verdict(response: Reply, verdict: Verdict) -> Reply:
     counts = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
     counts = {**counts, "total_tokens": usage.total_tokens} if usage.total_tokens else {}
     update: dict[str, Any] = {"additional_kwargs": {**response.additional_kwargs, **counts, **stored}}
-    if counts:
-        raw: Any = response.raw
-        own = _as_dict(raw).get("usage")
-        summed = (
-            own.model_copy(update=counts)
-            if isinstance(own, BaseModel) and hasattr(own, "prompt_tokens")
-            else counts
-        )
-        keeps_type = isinstance(raw, BaseModel) and summed is not counts
-        update["raw"] = (
-            raw.model_copy(update={"usage": summed}) if keeps_type else {**_as_dict(raw), "usage": summed}
-        )
+    update["raw"] = _raw_with(response.raw, counts, stored)
     if isinstance(response, ChatResponse):
-        # An agent keeps the message and drops the response.
-        extra = {**response.message.additional_kwargs, **stored}
+        # A memory counts a message's extra fields as tokens, and can put them in a later prompt.
+        extra = {**response.message.additional_kwargs, KEY: verdict.in_brief()}
         update["message"] = response.message.model_copy(update={"additional_kwargs": extra})
     return response.model_copy(update=update)
+
+
+def _raw_with(raw: Any, counts: dict[str, int], stored: dict[str, Any]) -> Any:
+    """A provider's own type is kept where it can hold them."""
+    own = _as_dict(raw).get("usage")
+    if isinstance(raw, BaseModel) and isinstance(own, BaseModel) and hasattr(own, "prompt_tokens"):
+        return raw.model_copy(update={"usage": own.model_copy(update=counts), **stored})
+    if counts or isinstance(raw, Mapping | None):
+        return {**_as_dict(raw), **({"usage": counts} if counts else {}), **stored}
+    return raw

@@ -8,10 +8,12 @@ from llama_index.core.callbacks import CallbackManager
 from llama_index.core.llms import LLM, ChatMessage, ChatResponse, CompletionResponse, CustomLLM, LLMMetadata
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
+from llama_index.core.llms.structured_llm import StructuredLLM
 from pydantic import BaseModel, InstanceOf, PrivateAttr, model_validator
 
 from llama_index_routing.instrumentation import silenced
-from llama_index_routing.llm_base import Decision, Prompt, VerdictLLM
+from llama_index_routing.llm_base import Decision, VerdictLLM
+from llama_index_routing.prompts import Prompt
 from llama_index_routing.responses import to_sample
 from routing_core import fanout
 from routing_core.collecting import collecting
@@ -65,18 +67,17 @@ class RoutingLLM(VerdictLLM, RoutingOptions):
 
     def _sampling_copy(self, changes: dict[str, Any]) -> LLM:
         """Kept between calls, because an LLM builds its HTTP client on first use."""
-        key = {name: value for name, value in vars(self.llm).items() if name != "callback_manager"}, changes
+        fields = vars(self.llm) | vars(_innermost(self.llm))
+        key = {name: value for name, value in fields.items() if name != "callback_manager"}, changes
         kept = self._copy
         if kept is None or kept[0] != key:
-            silent = CallbackManager()
-            silent.handlers = []
-            self._copy = kept = key, self.llm.model_copy(update={**changes, "callback_manager": silent})
+            self._copy = kept = key, _silent_copy(self.llm, changes)
         return kept[1]
 
     def _source(self, prompt: Prompt, call: dict[str, Any]) -> tuple[fanout.Source, RoutingOptions]:
         options, arguments = self.for_call(RoutingOptions, call)
         arguments.pop("output_cls", None)
-        changes, added = settings_for(vars(self.llm), options)
+        changes, added = settings_for(vars(_innermost(self.llm)), options)
         arguments = applied(arguments, changes_for(arguments, options)) | added
         arguments |= {"stop": options.stop} if options.stop else {}
         llm, method = self._sampling_copy(changes), "complete" if isinstance(prompt, str) else "chat"
@@ -96,7 +97,8 @@ class RoutingLLM(VerdictLLM, RoutingOptions):
             if isinstance(prompt, str)
             else [(m.role.value, m.content or "") for m in prompt]
         )
-        settings = {"model": llm.metadata.model_name, "temperature": getattr(llm, "temperature", None)}
+        temperature = getattr(_innermost(llm), "temperature", None)
+        settings = {"model": llm.metadata.model_name, "temperature": temperature}
         threaded = functools.partial(fanout.in_thread, draw)
         return fanout.Source(draw, threaded if blocks else adraw, last_question(turns), settings), options
 
@@ -133,6 +135,17 @@ class RoutingLLM(VerdictLLM, RoutingOptions):
     ) -> ChatResponse:
         assert isinstance(self.llm, FunctionCallingLLM)
         return self.llm._validate_chat_with_tools_response(response, *args, **kwargs)
+
+
+def _innermost(llm: LLM) -> LLM:
+    return _innermost(llm.llm) if isinstance(llm, StructuredLLM) else llm
+
+
+def _silent_copy(llm: LLM, changes: dict[str, Any]) -> LLM:
+    silent = CallbackManager()
+    silent.handlers = []
+    changes = {"llm": _silent_copy(llm.llm, changes)} if isinstance(llm, StructuredLLM) else changes
+    return llm.model_copy(update={**changes, "callback_manager": silent})
 
 
 def _own(prompt: Prompt) -> str | list[ChatMessage]:

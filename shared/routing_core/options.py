@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import os
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
@@ -22,6 +23,10 @@ DEFAULT_ABSTAIN_MESSAGE = "I don't know."
 DEFAULT_MAX_NEW_TOKENS = 512
 DEFAULT_ENTAILER = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 API_KEY_VARIABLE = "ROUTING_API_KEY"
+
+NO_THRESHOLD: dict[str, Any] = {"min_confidence": 0, "calibrator": None}
+SUMMARISING = {**NO_THRESHOLD, "on_abstain": "raise"}
+"""A summary replaces the history. Its wordings need not agree, and "I don't know" would erase it."""
 
 OptionsT = TypeVar("OptionsT", bound="Options")
 
@@ -74,7 +79,17 @@ class Options(BaseModel):
         """These options with a call's own, and the call's other arguments."""
         ours = {name for name in arguments if self._aliases.get(name, name) in kind.model_fields}
         rest = {name: value for name, value in arguments.items() if name not in ours}
+        for name in rest:
+            _refuse_misspelt_guard(name)
         return self.as_options(kind, **{name: arguments[name] for name in ours}), rest
+
+
+@functools.lru_cache(maxsize=256)
+def _refuse_misspelt_guard(name: str) -> None:
+    """A call's other arguments go to the wrapped model, which may ignore one that it does not know."""
+    guards = [*ToolOptions.model_fields, *AbstainOptions.model_fields]
+    if name not in guards and (close := difflib.get_close_matches(name, guards, n=1, cutoff=0.85)):
+        raise ValueError(f"Unknown option {name!r}. Did you mean {close[0]!r}?")
 
 
 class ThresholdOptions(Options):

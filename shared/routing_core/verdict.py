@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict
 KEY = "verdict"
 """Where a verdict travels in a framework's metadata."""
 
+_BRIEF_ANSWER = 80
+
 Level = Literal["unanimous", "strong_majority", "moderate_majority", "minimal_plurality", "split", "none"]
 Reason = Literal["no_answer", "declined", "disagreement", "uncertain", "unsupported", "no_sources"]
 
@@ -93,6 +95,14 @@ class Verdict(_Record):
     def to_dict(self) -> dict[str, Any]:
         """JSON builtins only, which every checkpointer can store."""
         return self.model_dump(mode="json")
+
+    def in_brief(self) -> dict[str, Any]:
+        """A few dozen tokens of it, with no path's text and no withheld answer."""
+        kept = {"selected", "reason", "votes", "k", "level", "confidence", "calibrated"}
+        kept |= {"agreement", "margin", "method"}
+        rest = self.model_dump(include=kept, exclude_defaults=True)
+        answer = None if self.abstained else self.answer and self.answer[:_BRIEF_ANSWER]
+        return {"text": "", "answer": answer, "abstained": self.abstained, **rest}
 
     @classmethod
     def find(cls, *metadata: Any) -> Verdict | None:

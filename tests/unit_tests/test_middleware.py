@@ -1,6 +1,6 @@
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelFallbackMiddleware, after_model
+from langchain.agents.middleware import ModelFallbackMiddleware, SummarizationMiddleware, after_model
 from langchain_core.caches import InMemoryCache
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
@@ -155,3 +155,27 @@ def test_a_structured_agent_never_loops_on_an_abstention():
     result = create_agent(model, response_format=Report, middleware=[ConfidenceMiddleware()]).invoke(ASK)
     assert (result.get("structured_response"), get_verdict(result).abstained) == (None, True)
     assert len(inner.script.calls) == 6
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda m: m.with_config(tags=["x"]), lambda m: m.bind(k=3), lambda m: m.with_fallbacks([m])]
+)
+def test_a_wrapped_model_that_votes_is_not_voted_on_again(wrap, agent, ran):
+    model = ChatRouting(llm=chat(*[("delete", {"name": name}) for name in "aab"]), select="vote")
+    verdict = get_verdict(agent(wrap(model), tool_confidence={"delete": 1.0}).invoke(ASK))
+    assert (verdict.votes, verdict.abstained, ran) == (2, True, [])
+
+
+def test_a_bound_threshold_outlasts_binding_tools():
+    model = ChatRouting(llm=deleting("abc"), select="vote").bind(min_confidence=1.0)
+    assert not model.bind_tools([Report]).invoke("Go").tool_calls
+
+
+def test_a_doubted_summary_does_not_erase_the_history():
+    writer = ChatRouting(llm=chat("Bob 1", "Bob 2", "Bob 3"), select="vote", min_confidence=1, answer="span")
+    summarise = SummarizationMiddleware(writer, trigger=("messages", 3), keep=("messages", 1))
+    turns = [("user", "I am Bob."), ("ai", "Hello."), ("user", "Who am I?")]
+    assert (
+        "Bob"
+        in create_agent(chat("Hm."), middleware=[summarise]).invoke({"messages": turns})["messages"][0].text
+    )

@@ -13,9 +13,12 @@ from llama_index.core.chat_engine import (
 )
 from llama_index.core.evaluation import BatchEvalRunner
 from llama_index.core.llms import ChatMessage
-from llama_index.core.query_engine import RetrieverQueryEngine
+from llama_index.core.postprocessor import LLMRerank
+from llama_index.core.query_engine import RetrieverQueryEngine, SubQuestionQueryEngine
+from llama_index.core.question_gen import LLMQuestionGenerator
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, TextNode
+from llama_index.core.tools import QueryEngineTool
 
 from llama_index_routing import (
     AbstentionError,
@@ -128,6 +131,9 @@ CHAT_ENGINES = {
     "condense plus": lambda model: CondensePlusContextChatEngine.from_defaults(
         Fixed("Open on Monday."), llm=model
     ),
+    "condense, ungated": lambda model: CondenseQuestionChatEngine.from_defaults(
+        engine(model).query_engine, llm=model
+    ),
     "condense": lambda model: CondenseQuestionChatEngine.from_defaults(
         engine(model, streaming=True), llm=model
     ),
@@ -177,3 +183,45 @@ async def test_the_evaluator_works_in_a_batch():
     strings = await runner.aevaluate_response_strs([QUESTION], ["Monday"], [["Open on Monday."]])
     assert strings["confidence"][0].passing
     assert (await ConfidenceEvaluator().aevaluate(QUESTION, "Monday")).invalid_result
+
+
+@pytest.mark.parametrize("doubted", [0, 1])
+@pytest.mark.parametrize("streaming", [False, True])
+async def test_refining_is_safe_with_our_llm_alone(doubted, streaming):
+    steps = [["Xa", "Xb", "Xc"] if step == doubted else ["Monday"] * 3 for step in range(2)]
+    model = routed(*itertools.chain(*steps), min_confidence=0.6)
+    plain = engine(model, ["Open on Monday.", "Cats purr."], "refine", streaming).query_engine
+    for ask in (lambda text: asyncio.to_thread(plain.query, text), plain.aquery):
+        response = await ask(QUESTION)
+        assert (await text_of(response), get_verdict(response).confidence) == ("Monday", 1)
+    assert not re.search("X[abc]|don't know", " ".join(call["prompt"] for call in model.llm.script.calls))
+
+
+@pytest.mark.parametrize(
+    ("leaves", "root", "confidence"),
+    [("123456", "111", None), ("112111", "111", 2 / 3), ("123111", "111", 1), ("111111", "123", None)],
+)
+def test_a_tree_is_no_surer_than_its_leaves(leaves, root, confidence):
+    model = RoutingLLM(llm=llm(*leaves, *root, window=400), select="vote")
+    ours = engine(model, ["Cats purr. " * 50, "Dogs bark. " * 50], "tree_summarize", check_support=False)
+    verdict = get_verdict(ours.query("How many?"))
+    assert (None if verdict.abstained else verdict.confidence, len(model.llm.script.calls)) == (confidence, 9)
+
+
+def test_a_rerankers_verdict_does_not_vouch_for_a_plain_llm():
+    rerank = LLMRerank(llm=routed("Doc: 1, Relevance: 9"))
+    inner = RetrieverQueryEngine.from_args(Fixed("Open."), llm=llm("Friday"), node_postprocessors=[rerank])
+    with pytest.raises(ValueError, match="Use RoutingLLM"):
+        ConfidenceQueryEngine(inner, check_support=False).query(QUESTION)
+
+
+def test_a_sub_answer_is_not_its_own_evidence():
+    plan = '```json\n{"items": [{"sub_question": "When?", "tool_name": "hours"}]}\n```'
+    model = routed(lambda prompt: plan if "sub-questions" in prompt else "Friday")
+    tool = QueryEngineTool.from_defaults(engine(model).query_engine, name="hours", description="Hours")
+    planner = LLMQuestionGenerator.from_defaults(llm=model)
+    inner = SubQuestionQueryEngine.from_defaults([tool], model, planner, verbose=False, use_async=False)
+    assert (
+        get_verdict(ConfidenceQueryEngine(inner, entailer=containment).query(QUESTION)).reason
+        == "unsupported"
+    )

@@ -10,6 +10,7 @@ from llama_index.core.callbacks import CallbackManager, TokenCountingHandler
 from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.llms import ChatMessage, MockLLM
+from llama_index.core.memory import ChatSummaryMemoryBuffer, FactExtractionMemoryBlock, Memory
 from pydantic import BaseModel
 
 import langchain_routing
@@ -187,3 +188,32 @@ async def test_the_core_and_both_adapters_give_one_verdict(replies):
     core, first, second = (verdict.model_dump(exclude={"usage", "settings"}) for verdict in verdicts)
     assert core == first == second
     assert verdicts[1].usage == verdicts[2].usage
+
+
+async def test_a_memory_gets_a_brief_verdict_with_nothing_withheld():
+    memory = Memory.from_defaults()
+    model = routed(*(f"{n}777" for n in range(9)), k=9, min_confidence=0.6)
+    assert len(get_verdict(await FunctionAgent(llm=model).run("How many?", memory=memory)).paths) == 9
+    stored = (await memory.aget())[-1]
+    assert (get_verdict(stored).reason, "777" in str(stored.additional_kwargs)) == ("disagreement", False)
+    assert len(str(stored.additional_kwargs)) < 300
+
+
+async def test_a_doubted_summary_does_not_erase_a_memory():
+    model = routed(*(f"<fact>Bob is {n}</fact>" for n in "123"), min_confidence=1)
+    said = [ChatMessage(content="I am Bob, and I live far away in Oslo.")] * 2
+    assert "Bob" in ChatSummaryMemoryBuffer.from_defaults(said, model, token_limit=4).get()[0].content
+    block = FactExtractionMemoryBlock(llm=model)
+    await block.aput(said)
+    assert "Bob" in block.facts[0]
+
+
+def test_the_llm_inside_a_structured_one_samples_freely():
+    inner = llm(("Person", {"name": "Ann"}), temperature=0)
+    RoutingLLM(llm=inner.as_structured_llm(Person)).complete("Who?")
+    assert ([call["temperature"] for call in inner.script.calls], inner.temperature) == ([0.7] * 3, 0)
+
+
+def test_a_threshold_for_a_tool_that_is_not_there_warns():
+    with pytest.warns(UserWarning, match="'refnud'"):
+        routed("Hi", tool_confidence={"refnud": 1}).chat_with_tools([], "Go")

@@ -1,12 +1,15 @@
+import numpy as np
 import pytest
 from langchain_core.caches import InMemoryCache
+from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListLLM
 from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.retrievers import BaseRetriever
-from langchain_core.runnables import ConfigurableField, RunnableLambda, RunnablePassthrough
+from langchain_core.runnables import ConfigurableField, RunnableLambda, RunnableParallel, RunnablePassthrough
+from langchain_core.runnables.history import RunnableWithMessageHistory
 
 from langchain_routing import AbstentionError, ChatRouting, ConfidenceGate, get_verdict, with_routing
 from routing_core import DependentSamplesError
@@ -132,3 +135,64 @@ def test_the_gate_fails_closed_without_a_verdict():
         (chat("1") | ConfidenceGate()).invoke("Q?")
     with pytest.raises(ValueError, match="original input"):
         ConfidenceGate(fallback=chat("1"))
+
+
+@pytest.mark.parametrize("name", ["answer", "count"])
+@pytest.mark.parametrize("parser", [RunnablePassthrough(), StrOutputParser(), JsonOutputParser()])
+def test_a_sure_call_beside_the_answer_does_not_vouch_for_it(name, parser):
+    chain = RunnableParallel(**{name: routed(*"123") | parser}, topic=routed((0.05, '"sums"')) | parser)
+    with pytest.raises(AbstentionError):
+        ConfidenceGate(chain, on_abstain="raise").invoke("How many?")
+
+
+def test_the_gate_judges_the_call_that_wrote_the_output():
+    rewrite = routed(*"123") | StrOutputParser()
+    assert ConfidenceGate(rewrite | routed('{"n": 7}') | JsonOutputParser()).invoke("Q?") == {"n": 7}
+    with pytest.raises(ValueError, match="last model call gave no verdict"):
+        ConfidenceGate(routed("1") | StrOutputParser() | chat("2") | StrOutputParser()).invoke("Q?")
+
+
+def test_the_gate_replaces_a_parsed_answer_beside_its_context():
+    chain = RunnablePassthrough.assign(answer=PROMPT | routed(*"123") | StrOutputParser())
+    assert ConfidenceGate(chain).invoke({**ASK, "context": "Four."})["answer"] == "I don't know."
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_a_withheld_answer_cannot_be_stored_in_a_history():
+    history, thread = InMemoryChatMessageHistory(), {"configurable": {"session_id": "1"}}
+    with pytest.raises(ValueError, match="inside the history wrapper"):
+        ConfidenceGate(RunnableWithMessageHistory(routed(*"123"), lambda _: history) | StrOutputParser())
+    RunnableWithMessageHistory(ConfidenceGate(routed(*"123")), lambda _: history).invoke("Q?", thread)
+    assert history.messages[-1].text == "I don't know."
+
+
+async def test_a_calls_config_chooses_the_wrapped_model_and_its_cache_entry():
+    inner = chat("1").configurable_alternatives(ConfigurableField(id="model"), other=chat("2"))
+    model, other = ChatRouting(llm=inner, cache=InMemoryCache()), {"configurable": {"model": "other"}}
+    replies = [model.invoke("Q?"), model.invoke("Q?", other), await model.ainvoke("R?", other)]
+    assert [reply.text for reply in replies] == ["1", "2", "2"]
+
+
+def test_a_hidden_text_llm_that_answers_from_the_cache_is_an_error(monkeypatch):
+    monkeypatch.setattr("langchain_core.globals._llm_cache", InMemoryCache())
+    held = [FakeListLLM(responses=["1", "2", "3"])]
+    held[0].invoke("Q?")
+    with pytest.raises(DependentSamplesError, match="cache"):
+        with_routing(lambda text: held[0].invoke(text)).invoke("Q?")
+
+
+def test_a_misspelt_threshold_in_a_call_is_an_error():
+    with pytest.raises(ValueError, match="Did you mean 'min_confidence'"):
+        routed(*"123").invoke("Q?", min_confidnce=0.9)
+
+
+def test_outputs_that_differ_only_out_of_sight_do_not_agree():
+    arrays = iter(np.eye(2000)[999:1002])
+    assert (
+        with_routing(lambda _: next(arrays), include_verdict=True, select="vote")
+        .invoke("Q?")["verdict"]
+        .votes
+        == 1
+    )
+    pictures = [AIMessage(["Here it is.", {"type": "image", "url": url}]) for url in "abc"]
+    assert get_verdict(routed(*pictures).invoke("Draw a cat.")).votes == 1

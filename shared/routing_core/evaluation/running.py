@@ -18,7 +18,7 @@ from routing_core.evaluation.rows import Row
 from routing_core.evaluation.store import MAIN, Record, Store, read_records, write_whole
 from routing_core.evaluation.subjects import Subject, named, options_of, settings_of
 from routing_core.gate import no_sources_verdict
-from routing_core.options import DecisionOptions, EvalOptions, LocalOptions
+from routing_core.options import NO_THRESHOLD, DecisionOptions, EvalOptions, LocalOptions
 from routing_core.replies import vote
 from routing_core.verdict import Verdict
 
@@ -26,7 +26,6 @@ Progress = Callable[[int, int], None]
 """Called with the number of rows done, and in all."""
 
 _STEP_BY_STEP = "Work through this one step at a time, and end with your final answer."
-_NO_THRESHOLD: dict[str, Any] = {"min_confidence": 0, "calibrator": None}
 _GIVE_UP_AFTER = 8
 _REPLAYED_TOGETHER = 256
 
@@ -183,11 +182,11 @@ class _Run:
     async def _verdict(self, row: Row, instruction: str, changes: dict[str, Any]) -> Verdict:
         if self._model:
             verdict: Verdict = await self._model.averdict(
-                row.messages(instruction), **changes, **_NO_THRESHOLD
+                row.messages(instruction), **changes, **NO_THRESHOLD
             )
             return verdict
         reading: dict[str, Any] = {"answer": self._decision.answer, "entailer": self._decision.entailer}
-        return vote(row.samples[: self._k], row.prompt(instruction), **reading, **_NO_THRESHOLD)
+        return vote(row.samples[: self._k], row.prompt(instruction), **reading, **NO_THRESHOLD)
 
     async def _grades(self, row: Row, verdict: Verdict) -> list[Grade]:
         if not row.rubric:
@@ -195,7 +194,7 @@ class _Run:
         passes = {}
         for text in {path.text for path in verdict.paths if path.finish_reason in ("stop", "refusal")}:
             ruling = await self._judge.averdict(
-                judging_prompt(row, text), answer="yes_no", seed=0, **_NO_THRESHOLD
+                judging_prompt(row, text), answer="yes_no", seed=0, **NO_THRESHOLD
             )
             passes[text] = ruling.answer in row.answers
         return [Grade(right=passes.get(path.text, False)) for path in verdict.paths]

@@ -1,0 +1,44 @@
+"""What LlamaIndex puts to an LLM, and what must be kept out of it."""
+
+from collections.abc import Sequence
+
+from llama_index.core.llms import ChatMessage, TextBlock
+from llama_index.core.memory.chat_summary_memory_buffer import SUMMARIZE_PROMPT
+from llama_index.core.memory.memory_blocks import fact
+
+from routing_core.verdict import KEY
+
+Prompt = str | list[ChatMessage]
+
+_MEMORY_OPENINGS = (
+    SUMMARIZE_PROMPT,
+    fact.DEFAULT_FACT_EXTRACT_PROMPT.template_str.partition("\n")[0],
+    fact.DEFAULT_FACT_CONDENSE_PROMPT.template_str.partition("\n")[0],
+)
+
+
+def keeps_memory(prompt: Prompt) -> bool:
+    """Whether a memory is asking for its summary. It opens no span, so only its prompt shows that."""
+    ends = [] if isinstance(prompt, str) else prompt[:1] + prompt[-1:]
+    return any((message.content or "").startswith(_MEMORY_OPENINGS) for message in ends)
+
+
+def without_verdicts(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+    """Some providers are sent a message's extra fields."""
+    return [
+        message.model_copy(update={"additional_kwargs": {k: v for k, v in extra.items() if k != KEY}})
+        if KEY in (extra := message.additional_kwargs)
+        else message
+        for message in messages
+    ]
+
+
+def without_sentence(prompt: Prompt, sentence: str) -> Prompt:
+    """An earlier step's abstention, which a model would take for an answer and repeat."""
+    if isinstance(prompt, str):
+        return prompt.replace(sentence, "")
+    messages = [message.model_copy(deep=True) for message in prompt]
+    for block in (block for message in messages for block in message.blocks):
+        if isinstance(block, TextBlock):
+            block.text = block.text.replace(sentence, "")
+    return messages
