@@ -16,8 +16,9 @@ from routing_core.verdict import Verdict
 Progress = Callable[[int, int], None]
 """Called with the number of paths finished and of tokens written."""
 
+MOST_WAITING = 64
 # Requests queue for the model here, and not in the loop's own executor, which they would starve.
-_waiting = ThreadPoolExecutor(max_workers=64, thread_name_prefix="routing")
+_waiting = ThreadPoolExecutor(max_workers=MOST_WAITING, thread_name_prefix="routing")
 
 
 class NoisyCoconut:

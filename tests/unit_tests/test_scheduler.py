@@ -144,6 +144,57 @@ def test_an_arena_grows_without_losing_a_token():
     assert_right(model, tiny.run(scheduler_for(model), wander(3, paths=8, steps=300)))
 
 
+@pytest.mark.parametrize("family", ["llama", "mistral"])
+@pytest.mark.parametrize("seed", range(3))
+def test_tokens_that_are_taken_back_leave_no_trace(family, seed):
+    model, rng = tiny.model(family, **CHANGES.get(family, {})), random.Random(seed)
+
+    def work(_, decoder):
+        yield from decoder.feed(torch.tensor([[1, 2, 3]]))
+        rows = [[1, 2, 3] for _ in range(10)]
+        decoder.fork(len(rows))
+        for _ in range(20):
+            added = [rng.choices(range(256), k=rng.randint(1, 4)) for _ in rows]
+            step, places = (yield from decoder.extend(added)), []
+            for index, tokens in enumerate(added):
+                kept = rng.randint(1, len(tokens))
+                decoder.retract(index, len(tokens) - kept)
+                rows[index] += tokens[:kept]
+                places.append(sum(map(len, added[:index])) + kept - 1)
+        return rows, step.logits[places]
+
+    rows, logits = tiny.run(scheduler_for(model), work).result(60)
+    with torch.inference_mode():
+        expected = torch.cat([model(torch.tensor([row])).logits[:, -1] for row in rows])
+    torch.testing.assert_close(logits, expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "asked", [{}, {"schema": {"type": "array", "items": {"enum": ["yes", "maybe"]}, "minItems": 9}}]
+)
+def test_drafts_save_passes_and_change_no_reply(asked):
+    options = {"max_new_tokens": 100, "temperature": 0.5, "top_p": 0.5, "answer": "span"}
+    coconut = NoisyCoconut(repetitive_model(), tokenizer=tiny.tokenizer(), **options)
+    scheduler = load(coconut.options).scheduler()
+    passes = passes_of(scheduler)
+    drafted, fewer = coconut.generate("Hello", seed=0, **asked), len(passes)
+    scheduler.engine.cheap_rows = 0
+    plain = coconut.generate("Hello", seed=0, **asked)
+    assert fewer < len(passes) - fewer
+    assert (drafted.usage, drafted.selected) == (plain.usage, plain.selected)
+    for ours, theirs in zip(drafted.paths, plain.paths, strict=True):
+        assert (ours.text, ours.finish_reason) == (theirs.text, theirs.finish_reason)
+        assert (ours.logprob, ours.score) == pytest.approx((theirs.logprob, theirs.score), abs=1e-4)
+
+
+def repetitive_model():
+    model = tiny.model()
+    model.lm_head.weight.data = (
+        30 * model.lm_head.weight.data * (torch.arange(model.config.vocab_size) < 99)[:, None]
+    )
+    return model
+
+
 def test_a_known_prefix_is_not_read_again_and_changes_nothing():
     coconut = NoisyCoconut(tiny.model(), tokenizer=tiny.tokenizer(), max_new_tokens=4, answer="span")
     passes = passes_of(load(coconut.options).scheduler())
@@ -151,7 +202,7 @@ def test_a_known_prefix_is_not_read_again_and_changes_nothing():
     cold, spent = coconut.generate(prompt, seed=1), sum(map(sum, passes))
     passes.clear()
     assert coconut.generate(prompt, seed=1) == cold
-    assert sum(map(sum, passes)) == spent - 256
+    assert sum(map(sum, passes)) == spent - 320
 
 
 def test_prefixes_stay_within_their_budget():

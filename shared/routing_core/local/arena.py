@@ -8,11 +8,12 @@ from torch import Tensor
 
 SHARED = -1
 """The owner of the slots that every path sees."""
+_FREE = -2
 _SPARE_SLOTS = 512
 
 
 class Arena:
-    """A slot for each token, in the order written. A path sees the shared slots and its own."""
+    """A slot for each token, the prompt's first. A path sees the shared slots and its own."""
 
     def __init__(self) -> None:
         self.layers: list[tuple[Tensor, Tensor]] = []
@@ -49,20 +50,27 @@ class Arena:
         return other
 
     def claim(self, owners: NDArray[np.int64], positions: NDArray[np.int64]) -> NDArray[np.int64]:
-        start = len(self)
-        self.expect(start + len(owners))
-        self._owners = np.concatenate([self._owners, owners])
-        self._positions = np.concatenate([self._positions, positions])
-        return np.arange(start, len(self))
+        free = np.flatnonzero(self._owners == _FREE)[: len(owners)]
+        slots = np.append(free, np.arange(len(self), len(self) + len(owners) - len(free)))
+        self.expect(len(self) + len(owners) - len(free))
+        self._owners = np.append(self._owners, owners[len(free) :])
+        self._positions = np.append(self._positions, positions[len(free) :])
+        self._owners[free], self._positions[free] = owners[: len(free)], positions[: len(free)]
+        return slots
+
+    def release(self, owner: int, position: int = 0) -> None:
+        """Free a path's slots from this position on."""
+        self._owners[(self._owners == owner) & (self._positions >= position)] = _FREE
 
     def visible(self, slots: NDArray[np.int64], window: int | None, span: int) -> NDArray[np.bool_]:
         """For each of these slots, which of the first `span` it attends to."""
         owners, positions = self._owners[slots, None], self._positions[slots, None]
+        holders, held = self._owners[:span], self._positions[:span]
         seen = np.zeros((len(slots), span), dtype=bool)
         used = seen[:, : len(self)]
-        used |= ((self._owners == SHARED) | (self._owners == owners)) & (self._positions <= positions)
+        used |= ((holders == SHARED) | (holders == owners)) & (held <= positions)
         if window:
-            used &= self._positions > positions - window
+            used &= held > positions - window
         return seen
 
 

@@ -28,6 +28,9 @@ class Step:
 class Decoder(abc.ABC):
     """Starts as one sequence, which `fork` makes several and `keep` fewer."""
 
+    cheap_rows = 0
+    """How many tokens a step can take in for little more than the time of one."""
+
     def __init__(self, network: Any) -> None:
         self._embedding = network.get_input_embeddings()
         self.table: Tensor = self._embedding.weight
@@ -63,8 +66,13 @@ class Decoder(abc.ABC):
         its way to the output head, so its logits get whatever scaling or capping the architecture applies.
         """
 
-    def _whole_chunks(self, ids: list[int]) -> int:
-        return max(len(ids) - 1, 0) // self._chunk * self._chunk
+    def extend(self, tokens: list[list[int]]) -> Steps[Step]:
+        """Append a token to each row, or with `cheap_rows` several. The step has a row for every token."""
+        return (yield from self.feed(torch.tensor(tokens)))
+
+    def retract(self, row: int, count: int) -> None:
+        """Take back a row's last tokens. Only a decoder with `cheap_rows` is asked to."""
+        raise NotImplementedError
 
 
 class PlainDecoder(Decoder):
@@ -79,7 +87,7 @@ class PlainDecoder(Decoder):
         self._cache_argument = "cache" if "cache" in accepted else "past_key_values"
 
     def read(self, ids: list[int]) -> Steps[list[int]]:
-        end = self._whole_chunks(ids)
+        end = max(len(ids) - 1, 0) // self._chunk * self._chunk
         for start in range(0, end, self._chunk):
             yield from self.feed(torch.tensor([ids[start : start + self._chunk]]))
         return ids[end:]

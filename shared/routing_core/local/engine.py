@@ -11,11 +11,12 @@ from routing_core.local.decoder import Decoder, PlainDecoder
 from routing_core.local.fusing import SAME_INPUT, trim_operators
 from routing_core.local.graphs import GraphedNetwork, can_graph
 from routing_core.local.kernels import StoredEmbedding, pack_for_cpu
-from routing_core.local.packed import PackedNetwork, can_pack
+from routing_core.local.packed import PackedNetwork, can_pack, has_experts
 from routing_core.local.packed_decoder import PackedDecoder
 from routing_core.native import discard_pages
 
 _PREFIX_BYTES_ON_CPU = 2**28
+_CHEAP_ROWS_ON_CPU = 12
 
 
 class Engine:
@@ -32,6 +33,8 @@ class Engine:
             trim_operators(network)
             self.packed = GraphedNetwork(network) if can_graph(network) else PackedNetwork(network)
 
+        # Each further row can wake another expert, and on a GPU a changing shape would undo its graphs.
+        self.cheap_rows = _CHEAP_ROWS_ON_CPU if on_cpu and not has_experts(network) else 0
         device = network.get_input_embeddings().weight.device
         on_gpu = device.type == "cuda"
         free = torch.cuda.mem_get_info(device)[0] if on_gpu else psutil.virtual_memory().available // 2
@@ -40,7 +43,9 @@ class Engine:
         self.prefixes = Prefixes(budget=free // 8 if on_gpu else min(free // 8, _PREFIX_BYTES_ON_CPU))
 
     def decoder(self) -> Decoder:
-        return PackedDecoder(self.network, self.prefixes) if self.packed else PlainDecoder(self.network)
+        if not self.packed:
+            return PlainDecoder(self.network)
+        return PackedDecoder(self.network, self.prefixes, self.cheap_rows)
 
 
 def _pack(network: Any, *, known: bool, owns_weights: bool) -> None:

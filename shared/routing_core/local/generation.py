@@ -116,7 +116,7 @@ class Generation:
         if self._grammar:
             for path in paths:
                 path.matcher = self._grammar.matcher(tokenizer, step.logits.shape[-1], self._writer.ends)
-        yield from self._writer.write(decoder, step, paths, self._hand_over)
+        yield from self._writer.write(decoder, step, paths, prompt.before, self._hand_over)
 
     def _hand_over(self, path: RunningPath) -> Steps[bool]:
         stop: Future[bool] = Future()

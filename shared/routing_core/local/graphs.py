@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from routing_core.local.decoder import Step
-from routing_core.local.packed import Feed, PackedNetwork, Pass
+from routing_core.local.packed import Feed, PackedNetwork, Pass, has_experts
 
 Replay = Callable[[], list[Step]]
 
@@ -18,9 +18,8 @@ _REPEATS = 3
 def can_graph(network: Any) -> bool:
     """Experts, offloading and quantised kernels read values back to the host, which a graph cannot."""
     devices = {parameter.device for parameter in network.parameters()}
-    routed = any(getattr(network.config, name, 0) for name in ("num_local_experts", "num_experts"))
     quantised = getattr(network, "is_quantized", False)
-    return len(devices) == 1 and devices.pop().type == "cuda" and not (routed or quantised)
+    return len(devices) == 1 and devices.pop().type == "cuda" and not (has_experts(network) or quantised)
 
 
 def record(step: Pass) -> Replay:

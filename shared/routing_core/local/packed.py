@@ -36,6 +36,10 @@ def can_pack(network: Any) -> bool:
     )
 
 
+def has_experts(network: Any) -> bool:
+    return any(getattr(network.config, name, 0) for name in ("num_local_experts", "num_experts"))
+
+
 @dataclass
 class Segment:
     """The tokens that one arena takes in."""
@@ -45,8 +49,10 @@ class Segment:
     """`[tokens, width]`"""
     slots: NDArray[np.int64]
     positions: NDArray[np.int64]
-    outputs: range
+    outputs: Sequence[int]
     """The tokens whose step is wanted."""
+    span: int
+    """How many of the arena's slots they may attend to."""
 
 
 @dataclass
@@ -72,7 +78,7 @@ class Pass:
         self._network, self._feeds = network, feeds
         self._segments = segments = [segment for feed in feeds for segment in feed.segments]
         self._sizes = [len(segment.slots) for segment in segments]
-        self._spans = [segment.arena.capacity if whole else len(segment.arena) for segment in segments]
+        self._spans = [segment.arena.capacity if whole else segment.span for segment in segments]
         self._inputs = torch.cat([segment.inputs for segment in segments])[None]
         starts = itertools.accumulate(self._sizes, initial=0)
         wanted = [start + at for start, each in zip(starts, segments, strict=False) for at in each.outputs]

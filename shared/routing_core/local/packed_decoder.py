@@ -1,9 +1,12 @@
 """A request's sequences as segments, for the scheduler to pack with those of other requests."""
 
+import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from routing_core.local.arena import SHARED, Arena, Prefixes
@@ -13,30 +16,38 @@ from routing_core.local.packed import Feed, Segment
 # Attention scores each slot of an arena for each of its paths, and a mask then drops other paths' slots.
 # Past this many paths, that waste costs more than another copy of the prompt.
 PATHS_PER_ARENA = 8
+# A prompt is reused in whole blocks. Each attends on its own, so it comes out the same in any pass.
+_BLOCKS_PER_CHUNK = 4
+
+
+@dataclass
+class _Row:
+    arena: Arena
+    owner: int
+    length: int
 
 
 class PackedDecoder(Decoder):
-    def __init__(self, network: Any, prefixes: Prefixes) -> None:
+    def __init__(self, network: Any, prefixes: Prefixes, cheap_rows: int) -> None:
         super().__init__(network)
-        self._prefixes = prefixes
-        self._lanes = [(Arena(), [SHARED])]
-        """Each arena, with the owner of each row in it."""
-        self._position = 0
+        self._prefixes, self.cheap_rows = prefixes, cheap_rows
+        self._rows = [_Row(Arena(), SHARED, 0)]
 
     def read(self, ids: list[int]) -> Steps[list[int]]:
-        end, prefixes = self._whole_chunks(ids), self._prefixes
+        prefixes, block = self._prefixes, self._chunk // _BLOCKS_PER_CHUNK
+        end = (len(ids) - 1) // block * block if len(ids) > self._chunk else 0
         while end and prefixes.reading:
             yield None
-        known, source = prefixes.longest(ids[:end], self._chunk)
+        known, source = prefixes.longest(ids[:end], block)
         arena = source.branch(known, len(ids))
         del source
-        self._lanes, self._position = [(arena, [SHARED])], known
+        self._rows = [_Row(arena, SHARED, known)]
         if known < end:
             prefixes.reading = True
             try:
                 for start in range(known, end, self._chunk):
-                    inputs = self.embed(ids[start : start + self._chunk])[None]
-                    yield Feed(self._segments(inputs, wanted=False))
+                    blocks = self.embed(ids[start : min(start + self._chunk, end)]).split(block)
+                    yield Feed([part for each in blocks for part in self._segments([each], slice(0))])
             finally:
                 prefixes.reading = False
         if end:
@@ -44,31 +55,53 @@ class PackedDecoder(Decoder):
         return ids[end:]
 
     def fork(self, rows: int) -> None:
-        [(arena, _)] = self._lanes
-        first, *rest = np.array_split(np.arange(rows), -(-rows // PATHS_PER_ARENA))
-        copies = [(arena.branch(len(arena), len(arena)), owners.tolist()) for owners in rest]
-        self._lanes = [(arena, first.tolist()), *copies]
+        [prompt] = self._rows
+        groups = np.array_split(np.arange(rows), -(-rows // PATHS_PER_ARENA))
+        arenas = [prompt.arena, *(prompt.arena.branch(prompt.length, prompt.length) for _ in groups[1:])]
+        self._rows = [
+            _Row(arena, int(owner), prompt.length)
+            for arena, owners in zip(arenas, groups, strict=True)
+            for owner in owners
+        ]
 
     def keep(self, rows: Sequence[int]) -> None:
-        everyone = [owner for _, owners in self._lanes for owner in owners]
-        kept = {everyone[row] for row in rows}
-        lanes = [(arena, [owner for owner in owners if owner in kept]) for arena, owners in self._lanes]
-        self._lanes = [(arena, owners) for arena, owners in lanes if owners]
+        for index, row in enumerate(self._rows):
+            if index not in rows:
+                row.arena.release(row.owner)
+        self._rows = [self._rows[index] for index in rows]
 
     def feed(self, inputs: Tensor, *, layer: int | None = None, alter: Alter | None = None) -> Steps[Step]:
         inputs = inputs if inputs.is_floating_point() else self.embed(inputs)
-        step: Step = yield Feed(self._segments(inputs, wanted=True), layer, alter)
+        step: Step = yield Feed(self._segments(inputs.unbind(), slice(-1, None)), layer, alter)
         return step
 
-    def _segments(self, inputs: Tensor, *, wanted: bool) -> list[Segment]:
-        length = inputs.shape[1]
-        steps = np.arange(self._position, self._position + length)
-        self._position += length
+    def extend(self, tokens: list[list[int]]) -> Steps[Step]:
+        inputs = self.embed([token for row in tokens for token in row]).split([len(row) for row in tokens])
+        step: Step = yield Feed(self._segments(inputs, slice(None)))
+        return step
+
+    def retract(self, row: int, count: int) -> None:
+        shortened = self._rows[row]
+        shortened.length -= count
+        shortened.arena.release(shortened.owner, shortened.length)
+
+    def _segments(self, inputs: Sequence[Tensor], wanted: slice) -> list[Segment]:
+        """`inputs` has `[tokens, width]` for each row, and `wanted` picks those of them that give a step."""
         segments = []
-        parts = inputs.split([len(owners) for _, owners in self._lanes])
-        for (arena, owners), rows in zip(self._lanes, parts, strict=True):
-            positions = np.tile(steps, len(owners))
-            slots = arena.claim(np.repeat(owners, length), positions)
-            outputs = range(length - 1, len(slots) if wanted else 0, length)
-            segments.append(Segment(arena, rows.flatten(0, 1), slots, positions, outputs))
+        for arena, pairs in itertools.groupby(
+            zip(self._rows, inputs, strict=True), lambda pair: pair[0].arena
+        ):
+            owners: list[int] = []
+            positions: list[int] = []
+            outputs: list[int] = []
+            parts = []
+            for row, part in pairs:
+                outputs += range(len(owners), len(owners) + len(part))[wanted]
+                owners += [row.owner] * len(part)
+                positions += range(row.length, row.length + len(part))
+                row.length += len(part)
+                parts.append(part)
+            places = np.array(positions)
+            slots = arena.claim(np.array(owners), places)
+            segments.append(Segment(arena, torch.cat(parts), slots, places, outputs, len(arena)))
         return segments

@@ -1,5 +1,6 @@
 """Sampling the replies of forked paths as one batch."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,7 @@ from llguidance import LLMatcher
 from torch import Tensor
 
 from routing_core.local.decoder import Decoder, Step, Steps
+from routing_core.local.drafting import Drafter
 from routing_core.local.grammar import constrain
 from routing_core.local.prompts import special_ids
 from routing_core.local.sampling import sample_tokens
@@ -50,38 +52,71 @@ class Writer:
         decoder: Decoder,
         step: Step,
         paths: list[RunningPath],
+        prompt: Sequence[int],
         finished: Callable[[RunningPath], Steps[bool]],
     ) -> Steps[None]:
         """A path leaves the batch as it ends, and goes to `finished`, which says whether to stop."""
+        drafter = Drafter(prompt if decoder.cheap_rows else ())
+        drafts: list[list[int]] = [[] for _ in paths]
         while True:
-            allowed = step.logits
-            if paths[0].matcher:
-                allowed = torch.stack(
-                    [constrain(row, p.matcher) for row, p in zip(allowed, paths, strict=True) if p.matcher]
-                )
-            tokens = sample_tokens(
-                allowed, self._options.temperature, self._options.top_p, [path.stream for path in paths]
-            )
-            chosen = torch.tensor(tokens, device=step.logits.device)[:, None]
-            logprobs = step.logits.log_softmax(-1).gather(1, chosen)[:, 0].tolist()
-            running = []
-            for row, path in enumerate(paths):
-                if path.tokens and path.tokens[-1] not in self._special:
-                    path.state = step.state[row]
-                # A path cut short stays for one more pass, which gives the state at its last token.
-                if path.finish_reason is None:
-                    self._extend(path, tokens[row], logprobs[row])
-                    if tokens[row] not in self.ends:
-                        running.append(row)
-                        continue
-                if (yield from finished(path)):
+            ended = self._sample_through(step, paths, drafts, drafter)
+            for row in ended:
+                if (yield from finished(paths[row])):
                     return
+            running = [row for row in range(len(paths)) if row not in ended]
             if not running:
                 return
-            if len(running) < len(paths):
+            for row in running:
+                if drafts[row]:
+                    decoder.retract(row, len(drafts[row]))
+            if ended:
                 decoder.keep(running)
                 paths = [paths[row] for row in running]
-            step = yield from decoder.feed(torch.tensor([path.tokens[-1:] for path in paths]))
+            drafts = drafter.drafts([path.tokens for path in paths], decoder.cheap_rows - len(paths))
+            step = yield from decoder.extend(
+                [[path.tokens[-1], *draft] for path, draft in zip(paths, drafts, strict=True)]
+            )
+
+    def _sample_through(
+        self, step: Step, paths: list[RunningPath], drafts: list[list[int]], drafter: Drafter
+    ) -> list[int]:
+        """Each path samples on for as long as it follows its draft, of which the rest is left in `drafts`.
+
+        Returns the rows of the paths that have ended.
+        """
+        starts = itertools.accumulate((len(draft) + 1 for draft in drafts), initial=0)
+        places, ended = dict(zip(range(len(paths)), starts, strict=False)), []
+        while places:
+            choices = self._choose(step.logits[list(places.values())], [paths[row] for row in places])
+            following = {}
+            for (row, place), (token, logprob) in zip(places.items(), choices, strict=True):
+                path = paths[row]
+                if path.tokens and path.tokens[-1] not in self._special:
+                    path.state = step.state[place]
+                # A path cut short stays for one more token, which gives the state at its last.
+                if path.finish_reason is not None:
+                    ended.append(row)
+                    continue
+                self._extend(path, token, logprob)
+                drafter.learn(path.tokens)
+                if token in self.ends:
+                    ended.append(row)
+                elif drafts[row][:1] == [token]:
+                    del drafts[row][0]
+                    following[row] = place + 1
+            places = following
+        return ended
+
+    def _choose(self, logits: Tensor, paths: list[RunningPath]) -> list[tuple[int, float]]:
+        """A token for each path, with its log-probability."""
+        allowed, options = logits, self._options
+        if paths[0].matcher:
+            allowed = torch.stack(
+                [constrain(row, p.matcher) for row, p in zip(logits, paths, strict=True) if p.matcher]
+            )
+        tokens = sample_tokens(allowed, options.temperature, options.top_p, [path.stream for path in paths])
+        chosen = torch.tensor(tokens, device=logits.device)[:, None]
+        return list(zip(tokens, logits.log_softmax(-1).gather(1, chosen)[:, 0].tolist(), strict=True))
 
     def sample(self, path: RunningPath, input_tokens: int) -> Sample:
         text = self._text(path.tokens)
