@@ -1,6 +1,5 @@
 """A local model as a chat model."""
 
-import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +7,8 @@ from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
 from langchain_core.output_parsers import JsonOutputParser, PydanticOutputParser
-from langchain_core.runnables import Runnable, RunnableParallel, RunnablePassthrough
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableParallel, RunnablePassthrough
+from langchain_core.runnables.config import get_config_list
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_json_schema, convert_to_openai_tool
 from langchain_core.utils.pydantic import is_basemodel_subclass
@@ -20,6 +20,7 @@ from routing_core import noisy_coconut
 from routing_core.conversation import Request, schema_of, tool_choice_of
 from routing_core.options import LocalOptions
 from routing_core.poll import Outcome
+from routing_core.sample import new_call_id
 
 # OpenAI's switches for what a grammar and a vote make so anyway.
 _NO_EFFECT = ("strict", "parallel_tool_calls")
@@ -38,6 +39,18 @@ class ChatNoisyCoconut(LocalOptions, VerdictChatModel):
 
     def get_token_ids(self, text: str) -> list[int]:
         return noisy_coconut.token_ids(self, text)
+
+    def batch(
+        self,
+        inputs: list[LanguageModelInput],
+        config: RunnableConfig | list[RunnableConfig] | None = None,
+        **kwargs: Any,
+    ) -> list[AIMessage]:
+        """LangChain would size its pool by the cores, but these threads only wait for shared passes."""
+        configs = get_config_list(config, len(inputs))
+        for each in configs:
+            each["max_concurrency"] = each.get("max_concurrency") or noisy_coconut.MOST_WAITING
+        return super().batch(inputs, configs, **kwargs)
 
     def _arguments(
         self, messages: list[BaseMessage], run: BaseRunManager | None, call: dict[str, Any]
@@ -115,10 +128,7 @@ def _spoken(message: BaseMessage) -> BaseMessage:
 
 def _chosen(outcome: Outcome) -> Decision:
     verdict, sample = outcome.verdict, outcome.chosen
-    calls = [
-        {"name": c.name, "args": c.arguments, "id": f"call_{uuid.uuid4().hex[:24]}"}
-        for c in sample.tool_calls
-    ]
+    calls = [{"name": c.name, "args": c.arguments, "id": new_call_id()} for c in sample.tool_calls]
     metadata = {
         "model_name": verdict.settings["model"],
         "finish_reason": "tool_calls" if calls else sample.finish_reason,

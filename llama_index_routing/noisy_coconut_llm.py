@@ -1,6 +1,5 @@
 """A local model as a LlamaIndex LLM."""
 
-import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from routing_core import noisy_coconut
 from routing_core.conversation import Request
 from routing_core.options import DEFAULT_MAX_NEW_TOKENS, LocalOptions
 from routing_core.poll import Outcome
+from routing_core.sample import new_call_id
 
 
 class NoisyCoconutLLM(LocalOptions, VerdictLLM):
@@ -120,9 +120,7 @@ def _chosen(outcome: Outcome, prompt: Prompt) -> Decision:
         return CompletionResponse(text=sample.text, raw=raw), outcome
     blocks: list[Any] = [TextBlock(text=sample.text)] if sample.text else []
     blocks += [
-        ToolCallBlock(
-            tool_call_id=f"call_{uuid.uuid4().hex[:24]}", tool_name=call.name, tool_kwargs=call.arguments
-        )
+        ToolCallBlock(tool_call_id=new_call_id(), tool_name=call.name, tool_kwargs=call.arguments)
         for call in sample.tool_calls
     ]
     return ChatResponse(message=ChatMessage(role="assistant", blocks=blocks), raw=raw), outcome

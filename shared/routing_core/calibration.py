@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from routing_core.errors import CalibrationError
+from routing_core.storing import differences, write_whole
 from routing_core.verdict import Verdict
 
 Signal = Literal["agreement", "margin", "logprob", "length", "copied", "support"]
@@ -121,11 +122,7 @@ class Calibrator(BaseModel):
             raise CalibrationError(f"This calibrator was fitted with {difference}. Fit a new one.")
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        target = pathlib.Path(path).expanduser()
-        # A failed write must not destroy the file that is there.
-        draft = target.with_name(f"{target.name}.{os.getpid()}.tmp")
-        draft.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        draft.replace(target)
+        write_whole(pathlib.Path(path).expanduser(), [self.model_dump_json(indent=2), "\n"])
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Calibrator:
@@ -160,8 +157,7 @@ def _difference(fitted: dict[str, Any], given: dict[str, Any]) -> str:
     fitted, given = (
         {**s, "select": "vote"} if s.get("select") == "consensus" else s for s in (fitted, given)
     )
-    changed = [name for name in fitted if fitted[name] != given.get(name)]
-    return "; ".join(f"{name}={fitted[name]!r}, not {given.get(name)!r}" for name in changed)
+    return differences(fitted, given, fitted)
 
 
 def _checked(

@@ -16,7 +16,7 @@ from routing_core.entailment import judge_for
 from routing_core.gate import TOLERANCE, apply_thresholds, required_share
 from routing_core.options import PathOptions
 from routing_core.sample import Sample
-from routing_core.selection import select
+from routing_core.selection import candidates_of, select
 from routing_core.verdict import Path, Usage, Verdict, level_of
 
 _CLEAR_LEAD = 3
@@ -122,17 +122,15 @@ class Poll:
             raise heard[0].error
         answers, groups = self._count()
         sizes = [*map(len, groups), 0, 0]
-        declined = [index for index, answer in enumerate(answers) if answer is DECLINED]
-        leaders = sorted(index for group in groups if len(group) == sizes[0] for index in group)
-        leaders = declined if len(declined) > sizes[0] else leaders
-        spoke = [index for index, sample in enumerate(samples) if sample.as_text().strip()]
-        whole = [index for index in spoke if samples[index].finish_reason in ("stop", "refusal")]
-        usable = sorted({*(whole or spoke), *leaders})
-        selected, scores = select(samples, usable, leaders or usable, self.options) if usable else (None, {})
-
         group_of = {index: rank for rank, group in enumerate(groups) for index in group}
+        paths = [_path(sample, answers[index], group_of.get(index)) for index, sample in enumerate(samples)]
+        usable, leaders = candidates_of(paths)
+        selected, scores = select(samples, usable, leaders, self.options) if usable else (None, {})
+        for index, score in scores.items():
+            paths[index] = paths[index].model_copy(update={"score": score})
+
         backers = groups[group_of[selected]] if selected in group_of else []
-        rival = max([len(declined), *(len(group) for group in groups if group is not backers)])
+        rival = max([answers.count(DECLINED), *(len(group) for group in groups if group is not backers)])
         answer = answers[selected] if selected in group_of else None
         logprobs = [value for index in backers if (value := samples[index].logprob) is not None]
         lengths = [math.log1p(len(samples[index].as_text().split())) for index in backers]
@@ -147,12 +145,9 @@ class Poll:
             confidence=len(backers) / k,
             agreement=len(backers) / k,
             margin=(len(backers) - rival) / k,
-            paths=tuple(
-                _path(sample, answers[index], scores.get(index), group_of.get(index))
-                for index, sample in enumerate(samples)
-            ),
+            paths=tuple(paths),
             paths_run=len(heard),
-            distinct=len({samples[index].as_text() for index in spoke}),
+            distinct=len({text for sample in samples if (text := sample.as_text()).strip()}),
             method=self._method,
             settings=self._settings,
             usage=Usage(
@@ -168,14 +163,13 @@ class Poll:
         )
 
 
-def _path(sample: Sample, answer: Answer | None, score: float | None, group: int | None) -> Path:
+def _path(sample: Sample, answer: Answer | None, group: int | None) -> Path:
     made = sample.tool_calls or written_tool_calls(sample.text)
     calls = [{"name": call.name, "arguments": call.arguments} for call in made]
     return Path(
         text=sample.text,
         answer=answer.shown if answer and group is not None else None,
         finish_reason="refusal" if answer is DECLINED else sample.finish_reason,
-        score=score,
         group=group,
         tool_calls=tuple(json.loads(json.dumps(calls, default=str))),
         logprob=sample.logprob,

@@ -87,12 +87,9 @@ def _body(options: LocalOptions, request: Request) -> dict[str, Any]:
     body = options.model_dump(include=options.model_fields_set & REQUEST_OPTIONS)
     if options.calibrator:
         body["min_confidence"] = 0
-    if request.tools:
+    if request.offered_tools:
         choice = request.tool_choice
-        body["tools"] = [
-            {"type": "function", "function": tool.get("function", tool)} for tool in request.tools
-        ]
-        body["tool_choice"] = "required" if choice == "any" else choice
+        body |= {"tools": request.offered_tools, "tool_choice": "required" if choice == "any" else choice}
     if request.schema is not None:
         body["response_format"] = {"type": "json_schema", "json_schema": {"schema": request.schema}}
     kind = "chat" if request.text is None else "verbatim" if request.verbatim else "text"

@@ -1,5 +1,6 @@
 """Choosing one reply: Algorithm 1 of the routing paper, its ablations, and consensus."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,18 +9,31 @@ from numpy.typing import NDArray
 from routing_core.embedding import embed
 from routing_core.options import DecisionOptions
 from routing_core.sample import Sample
+from routing_core.verdict import Path
 
 # Scores that differ only by rounding are ties, which the earliest path wins.
 _DECIMALS = 9
 
 
+def candidates_of(paths: Sequence[Path]) -> tuple[list[int], list[int]]:
+    """The paths that can be chosen, and the leaders: the largest groups, or the refusals if they are more."""
+    votes = Counter(path.group for path in paths if path.group is not None)
+    most = max(votes.values(), default=0)
+    declined = [index for index, path in enumerate(paths) if path.finish_reason == "refusal"]
+    leaders = [
+        index for index, path in enumerate(paths) if path.group is not None and votes[path.group] == most
+    ]
+    leaders = declined if len(declined) > most else leaders
+    spoke = [index for index, path in enumerate(paths) if path.text.strip() or path.tool_calls]
+    whole = [index for index in spoke if paths[index].finish_reason in ("stop", "refusal")]
+    usable = sorted({*(whole or spoke), *leaders})
+    return usable, leaders or usable
+
+
 def select(
     samples: Sequence[Sample], usable: list[int], leaders: list[int], options: DecisionOptions
 ) -> tuple[int, dict[int, float]]:
-    """The chosen index, and the routing score of each usable path if they were embedded.
-
-    `leaders` are the members of the largest group, or of all that tie for largest.
-    """
+    """The chosen index, and the routing score of each usable path if they were embedded."""
     if options.select == "random":
         return usable[np.random.default_rng(options.seed).integers(len(usable))], {}
     candidates = leaders if options.select in ("consensus", "vote") else usable

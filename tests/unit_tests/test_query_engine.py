@@ -159,9 +159,11 @@ async def test_chat_engines_give_their_verdict(kind):
 
 @pytest.mark.parametrize("kind", ["condense plus", "condense"])
 @pytest.mark.parametrize("on_abstain", ["message", "raise"])
-@pytest.mark.parametrize(("rewrites", "query"), [("123", "1"), (["I don't know."] * 3, "And then?")])
+@pytest.mark.parametrize(
+    ("rewrites", "queries"), [("123", ["1", "2", "3"]), (["I don't know."] * 3, ["And then?"])]
+)
 async def test_a_doubted_rewrite_of_a_follow_up_is_still_searched_for(
-    kind, on_abstain, rewrites, query, monkeypatch
+    kind, on_abstain, rewrites, queries, monkeypatch
 ):
     searched, retrieve = [], Fixed._retrieve
     monkeypatch.setattr(
@@ -171,7 +173,8 @@ async def test_a_doubted_rewrite_of_a_follow_up_is_still_searched_for(
     history = [ChatMessage(role="user", content="Hi"), ChatMessage(role="assistant", content="Hello")]
     with contextlib.suppress(AbstentionError):
         assert str(await CHAT_ENGINES[kind](model).achat("And then?", history)) == "I don't know."
-    assert (searched, len(model.llm.script.calls)) == ([query], 6)
+    [query] = searched
+    assert (query in queries, len(model.llm.script.calls)) == (True, 6)
 
 
 async def test_the_evaluator_works_in_a_batch():

@@ -1,12 +1,11 @@
 """What each selector would choose among a verdict's paths, and among the first few of them."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
-from routing_core.selection import nearest, similarities
+from routing_core.selection import candidates_of, nearest, similarities
 from routing_core.verdict import Verdict
 
 Picks = dict[str, dict[int, int | None]]
@@ -36,14 +35,7 @@ def pick(
         matrix = np.stack([vectors[texts[i]] if i in texts else blank for i in range(len(paths))])
         cosines, dots = similarities(matrix, normalise=True), similarities(matrix, normalise=False)
     for k in sizes_up_to(len(paths)):
-        spoke = [index for index in texts if index < k]
-        usable = [index for index in spoke if paths[index].finish_reason in ("stop", "refusal")] or spoke
-        votes = Counter(path.group for path in paths[:k] if path.group is not None)
-        most = max(votes.values(), default=0)
-        declined = [index for index in spoke if paths[index].finish_reason == "refusal"]
-        leaders = [index for index in spoke if most and votes.get(paths[index].group or 0) == most]
-        leaders = [index for index in leaders if paths[index].group is not None]
-        leaders = (declined if len(declined) > most else leaders) or usable
+        usable, leaders = candidates_of(paths[:k])
         picks["vote"][k] = leaders[0] if leaders else None
         if vectors is not None:
             for name, products, among in (

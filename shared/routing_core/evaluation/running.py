@@ -15,11 +15,12 @@ from routing_core.evaluation.grading import Grade, grade, judging_prompt
 from routing_core.evaluation.picks import pick, spoken
 from routing_core.evaluation.report import NOISE, PLAIN, REASONING, Report, summarise
 from routing_core.evaluation.rows import Row
-from routing_core.evaluation.store import MAIN, Record, Store, read_records, write_whole
+from routing_core.evaluation.store import MAIN, Record, Store, read_records
 from routing_core.evaluation.subjects import Subject, named, options_of, settings_of
 from routing_core.gate import no_sources_verdict
 from routing_core.options import NO_THRESHOLD, DecisionOptions, EvalOptions, LocalOptions
 from routing_core.replies import vote
+from routing_core.storing import write_whole
 from routing_core.verdict import Verdict
 
 Progress = Callable[[int, int], None]

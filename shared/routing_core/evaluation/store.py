@@ -1,7 +1,6 @@
 """A run's folder. Users keep these, so a change of fields needs a migration."""
 
 import json
-import os
 import pathlib
 from collections.abc import Iterable
 from types import TracebackType
@@ -13,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from routing_core.errors import EvaluationError
 from routing_core.evaluation.grading import Grade
 from routing_core.evaluation.picks import Picks
+from routing_core.storing import differences, write_whole
 from routing_core.verdict import Verdict
 
 MAIN = "main"
@@ -78,16 +78,6 @@ def read_records(folder: pathlib.Path) -> tuple[Manifest, list[Record]]:
     return manifest, records
 
 
-def write_whole(path: pathlib.Path, parts: Iterable[str]) -> None:
-    """A write that is cut off leaves the file that was there."""
-    draft = path.with_name(f"{path.name}.tmp")
-    with draft.open("w", encoding="utf-8") as file:
-        file.writelines(parts)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-
-
 class Store:
     """Open for one process at a time. Rows that failed are dropped when they are tried again."""
 
@@ -132,8 +122,7 @@ class Store:
         )
 
     def require_same(self, stored: dict[str, Any], given: dict[str, Any]) -> None:
-        if changed := [name for name in {**stored, **given} if stored.get(name) != given.get(name)]:
-            how = "; ".join(f"{name}={stored.get(name)!r}, not {given.get(name)!r}" for name in changed[:4])
+        if how := differences(stored, given, {**stored, **given}):
             raise EvaluationError(f"The run in {self.folder} has {how}. Choose another folder.")
 
     def start(self, wanted: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:

@@ -20,6 +20,7 @@ from routing_core.options import (
     ServeOptions,
 )
 from routing_core.poll import Outcome
+from routing_core.sample import new_call_id
 from routing_core.verdict import KEY
 
 _NO_EFFECT = {"user", "metadata", "store", "service_tier", "parallel_tool_calls", "safety_identifier"}
@@ -108,9 +109,7 @@ def completion(outcome: Outcome, request: Request) -> dict[str, Any]:
         functions = [
             {"name": call.name, "arguments": json.dumps(call.arguments)} for call in chosen.tool_calls
         ]
-        calls = [
-            {"id": f"call_{uuid.uuid4().hex[:24]}", "type": "function", "function": f} for f in functions
-        ]
+        calls = [{"id": new_call_id(), "type": "function", "function": f} for f in functions]
         message, ended = {**message, "content": chosen.text or None, "tool_calls": calls}, "tool_calls"
     usage = verdict.usage
     return {
