@@ -122,11 +122,12 @@ def filler_ids(tokenizer: Any) -> Tensor:
     start out of its reply, or skips its working.
     """
     added, is_filler = tokenizer.added_tokens_decoder, re.compile(r"[\s!-/:-@\[-`{-~]*").fullmatch
-    texts = tokenizer.batch_decode([[index] for index in range(len(tokenizer))])
+    # Decoding a whole vocabulary takes a second. A name with a letter or digit is a word, or else a byte.
+    spells = re.compile(r"(?!<0x..>$).*[A-Za-z0-9]", re.DOTALL).match
+    ids = sorted(i for name, i in tokenizer.get_vocab().items() if not spells(name) and i not in added)
+    texts = tokenizer.batch_decode([[index] for index in ids])
     with torch.inference_mode(False):
-        return torch.tensor(
-            [index for index, text in enumerate(texts) if is_filler(text) and index not in added]
-        )
+        return torch.tensor([index for index, text in zip(ids, texts, strict=True) if is_filler(text)])
 
 
 def _encode_plain(tokenizer: Any, request: Request, placement: str | None) -> Prompt:
