@@ -18,6 +18,7 @@ from langchain_routing.errors import as_langchain_errors
 from langchain_routing.isolation import Progress
 from routing_core import noisy_coconut
 from routing_core.conversation import Request, schema_of, tool_choice_of
+from routing_core.independence import sampling_options
 from routing_core.options import LocalOptions
 from routing_core.poll import Outcome
 from routing_core.sample import new_call_id
@@ -63,7 +64,7 @@ class ChatNoisyCoconut(LocalOptions, VerdictChatModel):
             tool_choice=tool_choice_of(call.pop("tool_choice", None)),
             schema=convert_to_json_schema(shape) if isinstance(shape, type) else schema_of(shape),
         )
-        options = self.as_options(LocalOptions, **call)
+        options = sampling_options(self, call)
         return options, request, Progress(run, options.k).reach
 
     def _decide(

@@ -12,6 +12,7 @@ from langchain_routing.errors import ModelAbstentionError, as_langchain_errors
 from routing_core import Verdict, noisy_coconut
 from routing_core.collecting import report
 from routing_core.conversation import Request
+from routing_core.independence import sampling_options
 from routing_core.options import AbstainOptions, LocalOptions
 from routing_core.verdict import KEY
 
@@ -33,13 +34,11 @@ class NoisyCoconutLLM(LocalOptions, AbstainOptions, BaseLLM):
         return noisy_coconut.token_ids(self, text)
 
     async def averdict(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> Verdict:
-        return (
-            await noisy_coconut.arun(self.as_options(LocalOptions, **options), Request.of(messages))
-        ).verdict
+        return (await noisy_coconut.arun(sampling_options(self, options), Request.of(messages))).verdict
 
     def _options(self, stop: list[str] | None, call: dict[str, Any]) -> tuple[AbstainOptions, LocalOptions]:
         handling, call = self.for_call(AbstainOptions, call)
-        return handling, self.as_options(LocalOptions, **call, **({"stop": stop} if stop else {}))
+        return handling, sampling_options(self, {**call, "stop": stop} if stop else call)
 
     def _generate(
         self,

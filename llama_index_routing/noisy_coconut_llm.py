@@ -12,6 +12,7 @@ from llama_index_routing.llm_base import Decision, VerdictLLM
 from llama_index_routing.prompts import Prompt
 from routing_core import noisy_coconut
 from routing_core.conversation import Request
+from routing_core.independence import sampling_options
 from routing_core.options import DEFAULT_MAX_NEW_TOKENS, LocalOptions
 from routing_core.poll import Outcome
 from routing_core.sample import new_call_id
@@ -48,7 +49,7 @@ class NoisyCoconutLLM(LocalOptions, VerdictLLM):
             tool_choice=call.pop("tool_choice", None),
             schema=output_cls.model_json_schema() if output_cls and not tools else None,
         )
-        return self.as_options(LocalOptions, **call), request
+        return sampling_options(self, call), request
 
     def _decide(self, prompt: Prompt, call: dict[str, Any]) -> Decision:
         return _chosen(noisy_coconut.run(*self._arguments(prompt, call)), prompt)

@@ -79,6 +79,14 @@ def settings_for(fields: Mapping[str, Any], options: RoutingOptions) -> tuple[di
     return changes, arguments
 
 
+def sampling_options(given: LocalOptions, call: Mapping[str, Any]) -> LocalOptions:
+    """For a model class that stands in for another, which users give temperature=0 out of habit."""
+    options = given.as_options(LocalOptions, **call)
+    if options.k > 1 and options.temperature == 0:
+        return options.model_copy(update={"temperature": SAMPLING_TEMPERATURE})
+    return options
+
+
 def warn_of_repeats(options: LocalOptions) -> None:
     """No error, because decoding greedily is how the effect of latent noise alone is studied."""
     if options.k > 1 and (options.temperature < _LOWEST_TEMPERATURE or options.top_p < _LOWEST_TOP_P):

@@ -1,8 +1,9 @@
-"""uqlm's match and cosine scorers on a replayed run, against our confidence in the same chosen replies.
+"""uqlm's black-box scorers on a replayed run, against our confidence in the same chosen replies.
 
 uqlm needs transformers 4, so this runs in an environment of its own:
 
-uv run --no-project --with uqlm python tests/benchmarks/uqlm_scores.py run/rows.jsonl
+uv run --no-project --with uqlm --with "pyarrow<21" \
+    python tests/benchmarks/uqlm_scores.py run/rows.jsonl
 """
 
 import argparse
@@ -50,3 +51,9 @@ def compare(name, score, rows, field="text"):
 compare("exact match", black_box.MatchScorer().evaluate, rows)
 compare("exact match on the letters that we read", black_box.MatchScorer().evaluate, rows, "answer")
 compare("cosine", black_box.CosineScorer().evaluate, rows)
+
+# Its default model is several times slower. This one, which we use too, has its labels the other way round.
+judge = black_box.ConsistencyScorer("MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli", nli_batch_size=4)
+judge.nli.model.float().classifier.register_forward_hook(lambda _, __, logits: logits.flip(-1))
+for name in ("noncontradiction", "entailment"):
+    compare(name, lambda *replies, name=name: judge.evaluate(*replies)[name], rows[::5])

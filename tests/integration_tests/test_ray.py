@@ -12,14 +12,14 @@ import pytest
 import yaml
 
 import servers
-import tiny
+from real import SMOL
 from routing_core.cli import main
 
 CONFIG = pathlib.Path(__file__).parents[2] / "docs/ray-serve.yaml"
 
 
 @pytest.fixture
-def url(tmp_path, monkeypatch):
+def url(monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     # Ray would otherwise copy the project, and install it again for each worker.
     monkeypatch.setenv("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
@@ -32,7 +32,7 @@ def url(tmp_path, monkeypatch):
     config = yaml.safe_load(CONFIG.read_text())
     config["http_options"]["port"] = port = servers.free_port()
     [application] = config["applications"]
-    application["args"] = {"model": tiny.saved(tmp_path / "model"), "answer": "span"}
+    application["args"] = {"model": SMOL, "answer": "span"}
     [deployment] = application["deployments"]
     deployment["ray_actor_options"] = {"num_cpus": 1}
     deployment["autoscaling_config"] |= {"min_replicas": 2, "max_replicas": 2}
@@ -62,18 +62,18 @@ def test_killing_a_replica_under_load_loses_no_request(url, tmp_path, capsys):
     first, _ = replicas()
 
     def ask(n):
-        if n == 16:
+        if n == 10:
             os.kill(first, signal.SIGKILL)
         messages = [{"role": "user", "content": f"Question {n}"}]
         try:
-            return client.chat.completions.create(model="", messages=messages, max_tokens=24).verdict["k"]
+            return client.chat.completions.create(model="", messages=messages, max_tokens=6).verdict["k"]
         except openai.APIStatusError as error:
             return error.status_code
 
     with ThreadPoolExecutor(8) as pool:
-        results = list(pool.map(ask, range(48)))
+        results = list(pool.map(ask, range(32)))
     assert set(results) <= {5, 500, 503}
-    assert results.count(5) >= 32
+    assert results.count(5) >= 20
 
     (tmp_path / "rows.csv").write_text("question,answer\nWho?,Ann\nWhere?,Oslo\n")
     command = ["eval", str(tmp_path / "rows.csv"), "--base-url", url, "--out", str(tmp_path / "run")]

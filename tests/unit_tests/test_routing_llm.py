@@ -14,7 +14,8 @@ from llama_index.core.memory import ChatSummaryMemoryBuffer, FactExtractionMemor
 from pydantic import BaseModel
 
 import langchain_routing
-from llama_index_routing import AbstentionError, RoutingLLM, get_verdict
+import tiny
+from llama_index_routing import AbstentionError, NoisyCoconutLLM, RoutingLLM, get_verdict
 from routing_core import route
 from scripted import by_length, chat, llm
 
@@ -217,3 +218,14 @@ def test_the_llm_inside_a_structured_one_samples_freely():
 def test_a_threshold_for_a_tool_that_is_not_there_warns():
     with pytest.warns(UserWarning, match="'refnud'"):
         routed("Hi", tool_confidence={"refnud": 1}).chat_with_tools([], "Go")
+
+
+def test_a_local_model_given_temperature_0_out_of_habit_still_samples():
+    given = {"model": tiny.model(), "tokenizer": tiny.tokenizer(), "temperature": 0, "max_new_tokens": 2}
+    verdicts = [
+        get_verdict(NoisyCoconutLLM(**given).complete("Hi")),
+        langchain_routing.get_verdict(langchain_routing.ChatNoisyCoconut(**given).invoke("Hi")),
+        langchain_routing.get_verdict(langchain_routing.NoisyCoconutLLM(**given).generate(["Hi"])),
+        get_verdict(NoisyCoconutLLM(**given, k=1).complete("Hi")),
+    ]
+    assert [verdict.settings["temperature"] for verdict in verdicts] == [0.7, 0.7, 0.7, 0]
