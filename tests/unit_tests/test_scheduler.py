@@ -4,6 +4,7 @@ import random
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
@@ -14,6 +15,7 @@ from routing_core.local.arena import Arena, Prefixes
 from routing_core.local.engine import Engine
 from routing_core.local.loading import _sharing_weights, load
 from routing_core.local.packed import FAMILIES
+from routing_core.local.sampling import sample_tokens
 from routing_core.local.scheduler import Scheduler
 
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
@@ -181,8 +183,27 @@ def test_drafts_save_passes_and_change_no_reply(asked):
     scheduler.engine.cheap_rows = 0
     plain = coconut.generate("Hello", seed=0, **asked)
     assert fewer < len(passes) - fewer
-    assert (drafted.usage, drafted.selected) == (plain.usage, plain.selected)
-    for ours, theirs in zip(drafted.paths, plain.paths, strict=True):
+    assert_same_replies(drafted, plain)
+
+
+@pytest.mark.parametrize("options", [{"max_new_tokens": 10}, {"max_new_tokens": 60, "stop": list("aeiou")}])
+def test_reading_tokens_late_changes_no_reply(options, monkeypatch):
+    coconut = NoisyCoconut(tiny.model(), tokenizer=tiny.tokenizer(), answer="span", **options)
+    load(coconut.options).scheduler().engine.cheap_rows = 0
+    plain = coconut.generate("Hello", seed=0)
+    monkeypatch.setattr("routing_core.local.decoder._UNREAD_STEPS", {"cpu": 4})
+    assert_same_replies(coconut.generate("Hello", seed=0), plain)
+
+
+def test_sampling_off_the_cpu_reads_nothing_back():
+    # A tensor with no data raises if it is read.
+    tokens = sample_tokens(torch.empty(2, 300, device="meta"), 0.7, 0.95, [np.random.default_rng(0)] * 2)
+    assert tokens.shape == (2,)
+
+
+def assert_same_replies(first, second):
+    assert (first.usage, first.selected) == (second.usage, second.selected)
+    for ours, theirs in zip(first.paths, second.paths, strict=True):
         assert (ours.text, ours.finish_reason) == (theirs.text, theirs.finish_reason)
         assert (ours.logprob, ours.score) == pytest.approx((theirs.logprob, theirs.score), abs=1e-4)
 

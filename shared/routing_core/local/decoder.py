@@ -16,6 +16,9 @@ Steps = Generator[Any, Any, T]
 """Work that the scheduler drives. It yields whenever it needs the network, so that requests can share it."""
 Alter = Callable[[Tensor], Tensor]
 
+# More would spare more waits, and run further past the end of a reply.
+_UNREAD_STEPS = {"cuda": 4}
+
 
 @dataclass(frozen=True)
 class Step:
@@ -37,6 +40,8 @@ class Decoder(abc.ABC):
         self.device = self.table.device
         # Bounds the memory of a long prompt's activations, and how long it holds up other requests.
         self._chunk = 128 if self.device.type == "cpu" else 1024
+        self.unread_steps = _UNREAD_STEPS.get(self.device.type, 1)
+        """How many steps to take before reading their tokens, for which the host must wait."""
 
     def embed(self, ids: Sequence[int] | Tensor) -> Tensor:
         vectors: Tensor = self._embedding(torch.as_tensor(ids, dtype=torch.long, device=self.device))

@@ -59,7 +59,11 @@ class Writer:
         drafter = Drafter(prompt if decoder.cheap_rows else ())
         drafts: list[list[int]] = [[] for _ in paths]
         while True:
-            ended = self._sample_through(step, paths, drafts, drafter)
+            # A grammar must see each token before the next is chosen.
+            if decoder.unread_steps > 1 and not paths[0].matcher:
+                ended = yield from self._sample_unread(decoder, step, paths)
+            else:
+                ended = self._sample_through(step, paths, drafts, drafter)
             for row in ended:
                 if (yield from finished(paths[row])):
                     return
@@ -87,27 +91,47 @@ class Writer:
         starts = itertools.accumulate((len(draft) + 1 for draft in drafts), initial=0)
         places, ended = dict(zip(range(len(paths)), starts, strict=False)), []
         while places:
-            choices = self._choose(step.logits[list(places.values())], [paths[row] for row in places])
+            tokens, logprobs = self._choose(
+                step.logits[list(places.values())], [paths[row] for row in places]
+            )
             following = {}
-            for (row, place), (token, logprob) in zip(places.items(), choices, strict=True):
-                path = paths[row]
-                if path.tokens and path.tokens[-1] not in self._special:
-                    path.state = step.state[place]
-                # A path cut short stays for one more token, which gives the state at its last.
-                if path.finish_reason is not None:
+            for (row, place), token, logprob in zip(
+                places.items(), tokens.tolist(), logprobs.tolist(), strict=True
+            ):
+                if not self._take(paths[row], token, logprob, step.state[place]):
                     ended.append(row)
                     continue
-                self._extend(path, token, logprob)
-                drafter.learn(path.tokens)
-                if token in self.ends:
-                    ended.append(row)
-                elif drafts[row][:1] == [token]:
+                drafter.learn(paths[row].tokens)
+                if drafts[row][:1] == [token]:
                     del drafts[row][0]
                     following[row] = place + 1
             places = following
         return ended
 
-    def _choose(self, logits: Tensor, paths: list[RunningPath]) -> list[tuple[int, float]]:
+    def _sample_unread(self, decoder: Decoder, step: Step, paths: list[RunningPath]) -> Steps[list[int]]:
+        """Several tokens for each path, which stay on the device until the last. Returns the ended rows."""
+        taken = [(*self._choose(step.logits, paths), step.state)]
+        for _ in range(min(decoder.unread_steps - 1, self._limit - len(paths[0].tokens))):
+            step = yield from decoder.feed(taken[-1][0][:, None])
+            taken.append((*self._choose(step.logits, paths), step.state))
+        ended: list[int] = []
+        for tokens, logprobs, states in taken:
+            for row, chosen in enumerate(zip(tokens.tolist(), logprobs.tolist(), states, strict=True)):
+                if row not in ended and not self._take(paths[row], *chosen):
+                    ended.append(row)
+        return ended
+
+    def _take(self, path: RunningPath, token: int, logprob: float, state: Tensor) -> bool:
+        """Add the token that was chosen at `state`. Returns whether the path goes on."""
+        if path.tokens and path.tokens[-1] not in self._special:
+            path.state = state
+        # A path cut short stays for one more token, which gives the state at its last.
+        if path.finish_reason is not None:
+            return False
+        self._extend(path, token, logprob)
+        return token not in self.ends
+
+    def _choose(self, logits: Tensor, paths: list[RunningPath]) -> tuple[Tensor, Tensor]:
         """A token for each path, with its log-probability."""
         allowed, options = logits, self._options
         if paths[0].matcher:
@@ -115,8 +139,7 @@ class Writer:
                 [constrain(row, p.matcher) for row, p in zip(logits, paths, strict=True) if p.matcher]
             )
         tokens = sample_tokens(allowed, options.temperature, options.top_p, [path.stream for path in paths])
-        chosen = torch.tensor(tokens, device=logits.device)[:, None]
-        return list(zip(tokens, logits.log_softmax(-1).gather(1, chosen)[:, 0].tolist(), strict=True))
+        return tokens, logits.log_softmax(-1).gather(1, tokens[:, None])[:, 0]
 
     def sample(self, path: RunningPath, input_tokens: int) -> Sample:
         text = self._text(path.tokens)

@@ -12,13 +12,14 @@ _SHORTLIST = 64
 
 def sample_tokens(
     logits: Tensor, temperature: float, top_p: float, streams: Sequence[np.random.Generator]
-) -> list[int]:
+) -> Tensor:
     """Nucleus sampling. Row i takes one number from stream i, so no path depends on its neighbours."""
     if temperature == 0:
-        return logits.argmax(-1).tolist()
+        return logits.argmax(-1)
     probabilities = torch.softmax(logits * (1 / temperature), dim=-1)
     vocabulary = logits.shape[-1]
-    width = min(_SHORTLIST, vocabulary)
+    # A GPU sorts it all in less time than the host takes to ask whether the shortlist is enough.
+    width = min(_SHORTLIST, vocabulary) if logits.is_cpu else vocabulary
     while True:
         top, ids = probabilities.topk(width)
         mass = top.cumsum(-1)
@@ -26,6 +27,7 @@ def sample_tokens(
             break
         width = min(width * 32, vocabulary)
     last = ((mass < top_p) & (top > 0)).sum(-1, keepdim=True).minimum((top > 0).sum(-1, keepdim=True) - 1)
-    draws = torch.tensor([[stream.random()] for stream in streams], device=mass.device, dtype=mass.dtype)
+    draws = torch.tensor([[stream.random()] for stream in streams], dtype=mass.dtype)
+    draws = draws.to(mass.device, non_blocking=True)
     chosen = torch.searchsorted(mass, draws * mass.gather(1, last), right=True).minimum(last)
-    return ids.gather(1, chosen)[:, 0].tolist()
+    return ids.gather(1, chosen)[:, 0]
