@@ -74,6 +74,8 @@ class VerdictChatModel(BaseChatModel, PathOptions, AbstainOptions):
             arguments = {**arguments, **SUMMARISING}
         handling, call = self.for_call(AbstainOptions, arguments)
         call.pop("stream", None)
+        if "tool_confidence" in call:
+            raise ValueError("tool_confidence is an option of ConfidenceMiddleware, not of a model.")
         # A parser would turn the sentence into None, and an agent would ask again for ever.
         if self._guard or call.get("response_format") or forces_tool(call.get("tool_choice")):
             handling.on_abstain = "raise"

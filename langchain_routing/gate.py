@@ -1,55 +1,29 @@
 """A step that lets an answer through, or withholds it."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.callbacks import (
     AsyncCallbackManagerForChainRun,
-    BaseCallbackHandler,
     CallbackManagerForChainRun,
 )
 from langchain_core.documents import Document
-from langchain_core.outputs import LLMResult
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.base import RunnableLike, coerce_to_runnable
 from langchain_core.runnables.history import RunnableWithMessageHistory
 
 from langchain_routing.isolation import isolated
-from langchain_routing.messages import find_verdict, get_verdict
 from langchain_routing.outputs import delivered
 from langchain_routing.parts import parts_of
-from langchain_routing.sources import answer_key, question_in, sample_of
+from langchain_routing.sources import question_in
+from langchain_routing.watching import Watcher
 from routing_core import AbstentionError, Verdict
-from routing_core.collecting import behind, collecting, weakest
+from routing_core.collecting import reporting_to
 from routing_core.gate import apply_thresholds
 from routing_core.options import GateOptions
 
 _SOURCE_KEYS = ("context", "documents", "docs", "sources", "source_documents")
-
-
-class _Watcher(BaseCallbackHandler):
-    """Most chains drop their documents, and a parser drops the verdict, so the gate watches them run."""
-
-    run_inline = True
-
-    def __init__(self) -> None:
-        self.verdicts: list[Verdict] = []
-        self.passages: list[str] | None = None
-        self._before_plain_call: int | None = None
-
-    @property
-    def ends_unchecked(self) -> bool:
-        return self._before_plain_call == len(self.verdicts)
-
-    def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
-        if find_verdict(response) is None:
-            self._before_plain_call = len(self.verdicts)
-
-    def on_retriever_end(self, documents: Sequence[Document], **kwargs: Any) -> None:
-        self.passages = list(
-            dict.fromkeys([*(self.passages or ()), *(each.page_content for each in documents)])
-        )
 
 
 class ConfidenceGate(Runnable[Any, Any]):
@@ -82,9 +56,9 @@ class ConfidenceGate(Runnable[Any, Any]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         def call(value: Any, run_manager: CallbackManagerForChainRun, config: RunnableConfig) -> Any:
-            seen = _Watcher()
+            seen = Watcher()
             with (
-                collecting(seen.verdicts),
+                reporting_to(seen.on_verdict),
                 isolated(run_manager, config, count_usage=True, handlers=[seen]) as inner,
             ):
                 try:
@@ -102,9 +76,9 @@ class ConfidenceGate(Runnable[Any, Any]):
         async def call(
             value: Any, run_manager: AsyncCallbackManagerForChainRun, config: RunnableConfig
         ) -> Any:
-            seen = _Watcher()
+            seen = Watcher()
             with (
-                collecting(seen.verdicts),
+                reporting_to(seen.on_verdict),
                 isolated(run_manager, config, count_usage=True, handlers=[seen]) as inner,
             ):
                 try:
@@ -123,35 +97,13 @@ class ConfidenceGate(Runnable[Any, Any]):
             raise error
         return error.verdict
 
-    def _judge(self, value: Any, output: Any, seen: _Watcher) -> Verdict:
-        verdict = _verdict_of(output, value, seen) if seen.verdicts else get_verdict(output)
+    def _judge(self, value: Any, output: Any, seen: Watcher) -> Verdict:
+        verdict = seen.verdict_of(output)
         found = (_sources(output), _sources(value), seen.passages) if self.check_support else ()
         sources = next((passages for passages in found if passages is not None), None)
         return apply_thresholds(
             verdict, self.options, majority=True, sources=sources, question=question_in(value)
         )
-
-
-def _verdict_of(output: Any, given: Any, seen: _Watcher) -> Verdict:
-    """A chain can make several calls, in turn or side by side. The output is as sure as its weakest part."""
-    if isinstance(output, Verdict) or Verdict.find(output):
-        return get_verdict(output)
-    replies = [output]
-    if key := answer_key(output):
-        replies = [output[key]]
-    elif isinstance(output, Mapping) and "messages" not in output:
-        passed_through = given.values() if isinstance(given, Mapping) else [given]
-        replies = [item for item in output.values() if not any(item is other for other in passed_through)]
-    found: list[Verdict] = []
-    for reply in replies:
-        found += [own] if (own := find_verdict(reply)) else behind(sample_of(reply).text, seen.verdicts)
-    if found:
-        return weakest(found)
-    if seen.ends_unchecked:
-        raise ValueError(
-            "The chain's last model call gave no verdict. Use ChatRouting or ChatNoisyCoconut for it."
-        )
-    return weakest(seen.verdicts) if isinstance(output, Mapping) else seen.verdicts[-1]
 
 
 def _remembers(part: Any) -> bool:

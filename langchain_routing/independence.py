@@ -104,7 +104,10 @@ class Witness(BaseCallbackHandler):
     def require_a_call(self) -> None:
         """A text LLM that finds its reply in a cache tells no callback."""
         if not (self._reached or self.results) and self._options.k > 1 and get_llm_cache() is not None:
-            raise _cache_error("A model that made no call")
+            raise DependentSamplesError(
+                "A global LLM cache is set and no model call was seen, so these samples may be copies of one "
+                "cached reply. Wrap the model itself, or give each model its own cache."
+            )
 
     def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
         self.results.append(response)

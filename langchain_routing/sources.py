@@ -28,6 +28,7 @@ from routing_core.verdict import Verdict
 
 ANSWER_KEYS = ("answer", "output", "result")
 _QUESTION_KEYS = ("question", "input", "query")
+_RETRIEVAL_INPUTS = {*_QUESTION_KEYS, "context", "chat_history"}
 
 
 def question_in(value: Any) -> str | None:
@@ -174,6 +175,8 @@ def answer_key(output: Any) -> str | None:
     has_documents = any(
         isinstance(item, list) and item and isinstance(item[0], Document) for item in output.values()
     )
-    is_retrieval = has_documents or ("context" in output and any(key in output for key in _QUESTION_KEYS))
+    is_retrieval = has_documents or (
+        "context" in output and len(output.keys() - _RETRIEVAL_INPUTS) == 1 < len(output) - 1
+    )
     keys = [key for key in ANSWER_KEYS if key in output]
     return next((key for key in keys if is_retrieval or isinstance(output[key], AIMessage)), None)

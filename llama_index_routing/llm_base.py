@@ -14,7 +14,7 @@ from llama_index.core.llms.llm import ToolSelection
 from pydantic import BaseModel, Field
 
 from llama_index_routing.instrumentation import install
-from llama_index_routing.prompts import Prompt, keeps_memory, without_sentence, without_verdicts
+from llama_index_routing.prompts import Prompt, keeps_memory, without_abstention, without_verdicts
 from llama_index_routing.responses import find_verdict, saying, text_of, with_verdict
 from routing_core import AbstentionError, Verdict
 from routing_core.collecting import report
@@ -173,8 +173,8 @@ class _Step:
         self.call.pop("tool_confidence", None)
         self._structured = "output_cls" in arguments
         self._chain = current_chain()
-        if self._chain and self._chain.has_abstained and not self._chain.options:
-            self.prompt = without_sentence(self.prompt, self._handling.abstain_message)
+        if self._chain and self._chain.passes_on_abstention:
+            self.prompt = without_abstention(self.prompt, self._handling.abstain_message)
         self.approved = False
 
     def judge(self, chosen: Any, outcome: Outcome) -> None:

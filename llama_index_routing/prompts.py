@@ -1,5 +1,6 @@
 """What LlamaIndex puts to an LLM, and what must be kept out of it."""
 
+import re
 from collections.abc import Sequence
 
 from llama_index.core.llms import ChatMessage, TextBlock
@@ -33,12 +34,13 @@ def without_verdicts(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
     ]
 
 
-def without_sentence(prompt: Prompt, sentence: str) -> Prompt:
-    """An earlier step's abstention, which a model would take for an answer and repeat."""
+def without_abstention(prompt: Prompt, sentence: str) -> Prompt:
+    """A refining step shows it as the answer so far, which a model would repeat."""
+    shown = re.compile(f"(?<=[Aa]nswer: ){re.escape(sentence)}")
     if isinstance(prompt, str):
-        return prompt.replace(sentence, "")
+        return shown.sub("", prompt)
     messages = [message.model_copy(deep=True) for message in prompt]
     for block in (block for message in messages for block in message.blocks):
         if isinstance(block, TextBlock):
-            block.text = block.text.replace(sentence, "")
+            block.text = shown.sub("", block.text)
     return messages

@@ -1,43 +1,43 @@
 """Getting verdicts out of framework code that keeps only a model's text."""
 
 import contextlib
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 
 from routing_core.answers.words import words
 from routing_core.verdict import Verdict
 
-# The list is mutable so that copies of the context, in threads and tasks, append to the same one.
-_collected: ContextVar[list[Verdict] | None] = ContextVar("routing_verdicts", default=None)
+# Copies of the context, in threads and tasks, report to the same listener.
+_listener: ContextVar[Callable[[Verdict], None] | None] = ContextVar("routing_listener", default=None)
 
 
 @contextlib.contextmanager
-def collecting(into: list[Verdict] | None = None) -> Iterator[list[Verdict]]:
-    """The verdicts reported inside the block, and by no other caller."""
-    verdicts = [] if into is None else into
-    token = _collected.set(verdicts)
+def reporting_to(listener: Callable[[Verdict], None]) -> Iterator[None]:
+    """It hears of the verdicts reached inside the block, and of no other caller's."""
+    token = _listener.set(listener)
     try:
-        yield verdicts
+        yield
     finally:
-        _collected.reset(token)
+        _listener.reset(token)
+
+
+@contextlib.contextmanager
+def collecting() -> Iterator[list[Verdict]]:
+    verdicts: list[Verdict] = []
+    with reporting_to(verdicts.append):
+        yield verdicts
 
 
 def report(verdict: Verdict) -> None:
-    if (verdicts := _collected.get()) is not None:
-        verdicts.append(verdict)
+    if listener := _listener.get():
+        listener(verdict)
 
 
-def behind(text: str, verdicts: Sequence[Verdict]) -> list[Verdict]:
-    """Those whose reply is `text`; failing that, those that a parser could have taken it from."""
-    said = words(text)
-    replies = [
-        words(" ".join([each.text, *(json.dumps(call, ensure_ascii=False) for call in each.tool_calls)]))
-        for each in verdicts
-    ]
-    pairs = list(zip(verdicts, replies, strict=True)) if said else []
-    same = [verdict for verdict, reply in pairs if reply == said]
-    return same or [verdict for verdict, reply in pairs if set(said) <= set(reply)]
+def shown_in(output: str, earlier: Sequence[Verdict], last: Sequence[Verdict]) -> list[Verdict]:
+    """The earlier replies that are part of an output, or all of it, and that the last did not repeat."""
+    shown, repeated = set(words(output)), set(words(" ".join(verdict.text for verdict in last)))
+    replies = [(verdict, set(words(verdict.text))) for verdict in earlier]
+    return [v for v, said in replies if (said <= shown or shown <= said) and (said & shown) - repeated]
 
 
 def weakest(verdicts: Sequence[Verdict]) -> Verdict:

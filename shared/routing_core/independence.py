@@ -79,17 +79,22 @@ def settings_for(fields: Mapping[str, Any], options: RoutingOptions) -> tuple[di
     return changes, arguments
 
 
+def too_narrow(settings: Mapping[str, Any]) -> list[str]:
+    """Users give a temperature near 0 out of habit, and copies of one reply would look unanimous."""
+    sampling = {name: settings[name] for name in ("temperature", "top_p") if name in settings}
+    return list(changes_for(sampling, RoutingOptions()))
+
+
 def sampling_options(given: LocalOptions, call: Mapping[str, Any]) -> LocalOptions:
-    """For a model class that stands in for another, which users give temperature=0 out of habit."""
+    """For a model class that stands in for another."""
     options = given.as_options(LocalOptions, **call)
-    if options.k > 1 and options.temperature == 0:
-        return options.model_copy(update={"temperature": SAMPLING_TEMPERATURE})
-    return options
+    narrow = too_narrow(vars(options)) if options.k > 1 else []
+    return options.model_copy(update={name: LocalOptions.model_fields[name].default for name in narrow})
 
 
 def warn_of_repeats(options: LocalOptions) -> None:
     """No error, because decoding greedily is how the effect of latent noise alone is studied."""
-    if options.k > 1 and (options.temperature < _LOWEST_TEMPERATURE or options.top_p < _LOWEST_TOP_P):
+    if options.k > 1 and too_narrow(vars(options)):
         warnings.warn(
             f"At temperature={options.temperature} and top_p={options.top_p} the paths mostly repeat each "
             "other, so their agreement overstates the confidence. Leave both unset.",

@@ -80,6 +80,8 @@ def _as_our_errors(base_url: str) -> Iterator[None]:
             raise PermissionError(f"{base_url} refused the API key. Set {API_KEY_VARIABLE}.") from error
         if error.code in ERRORS and isinstance(error.body, dict):
             raise ERRORS[error.code](error.body["message"]) from None
+        if error.status_code == 404:
+            raise ConnectionError(f"{base_url} has no such route. A base_url usually ends in /v1.") from error
         raise
 
 
@@ -163,5 +165,7 @@ def is_our_server(base_url: str, key: str | None) -> bool:
 
     try:
         return _model_card(base_url, key).get("owned_by") == OWNER
-    except openai.APIError:  # Not every server lists its models.
+    except (ConnectionError, openai.APIError) as error:  # Not every server lists its models.
+        if isinstance(error.__cause__, openai.APIConnectionError):
+            raise
         return False

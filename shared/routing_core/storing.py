@@ -9,11 +9,16 @@ from typing import Any
 def write_whole(path: pathlib.Path, parts: Iterable[str]) -> None:
     """A write that is cut off leaves the file that was there."""
     draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
-    with draft.open("w", encoding="utf-8") as file:
-        file.writelines(parts)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    try:
+        with draft.open("w", encoding="utf-8") as file:
+            file.writelines(parts)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def differences(stored: Mapping[str, Any], given: Mapping[str, Any], names: Iterable[str]) -> str:

@@ -62,6 +62,7 @@ class Adder:
         ({"answer": "1932", "question": "When?", "context": "C"}, "It opened in 1932 after 8 years.", True),
         ({"answer": "", "context": "C"}, "I don't know.", True),
         ({"answer": "", "context": "C"}, "7", False),
+        ({"answer": "1.5", "context": "C", "question": "What?"}, "The rate is 15 percent a year.", False),
         ({"answer": "5 km", "question": "How far?"}, "It is 5 miles.", False),
         ({"answer": "2 hours", "question": "How long?"}, "It takes 120 minutes.", True),
         ({"answer": "B", "choices": ["x", "y"]}, "The answer is (B).", True),

@@ -57,6 +57,7 @@ def test_choices_in_a_cell(tmp_path, cell, answer):
         ("question;answer\nHow much?;3,5", "row 2: the answer '3,5'"),
         ("question,choices,answer\nWhich?,x|y,1", "from 0 or from 1"),
         ("question,choices,answer\nWhich?,x,A", "1 choices"),
+        ("question,choices,answer\nWhich type?,B|A|O,A", "letter and another's text"),
         ("question,answer\nWhy?,é".encode("cp1252"), "not UTF-8"),
         ('{"question": "Why?", "answer": "x"}\n{"question": ', "line 2: it is not valid JSON"),
         ('{"question": "Why?", "answer": "x"}\n\n{"answer": "x"}', "line 3: it has no question"),

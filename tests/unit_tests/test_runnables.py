@@ -148,8 +148,25 @@ def test_a_sure_call_beside_the_answer_does_not_vouch_for_it(name, parser):
 def test_the_gate_judges_the_call_that_wrote_the_output():
     rewrite = routed(*"123") | StrOutputParser()
     assert ConfidenceGate(rewrite | routed('{"n": 7}') | JsonOutputParser()).invoke("Q?") == {"n": 7}
-    with pytest.raises(ValueError, match="last model call gave no verdict"):
+    with pytest.raises(ValueError, match="gave no verdict"):
         ConfidenceGate(routed("1") | StrOutputParser() | chat("2") | StrOutputParser()).invoke("Q?")
+
+
+def test_a_rewrite_that_is_kept_beside_the_answer_is_not_judged():
+    rewrite, answer = (PROMPT | routed(*replies) | StrOutputParser() for replies in ("123", "7"))
+    chain = RunnablePassthrough.assign(query=rewrite).assign(answer=answer)
+    assert ConfidenceGate(chain).invoke(ASK)["answer"] == "7"
+    unchecked = RunnableParallel(answer=PROMPT | chat("7") | StrOutputParser(), topic=answer)
+    with pytest.raises(ValueError, match="gave no verdict"):
+        ConfidenceGate(unchecked).invoke(ASK)
+
+
+async def test_a_doubtful_part_of_a_joined_output_withholds_it():
+    doubtful, sure = (routed(*replies) | StrOutputParser() for replies in ("123", [(0.05, "7")]))
+    beside = RunnableParallel(a=doubtful | (lambda text: int(text) * 100), b=sure) | str
+    in_turn = RunnableLambda(lambda text: f"{doubtful.invoke(text)} and {sure.invoke(text)}")
+    for gate in map(ConfidenceGate, (beside, in_turn)):
+        assert gate.invoke("How many?") == await gate.ainvoke("How many?") == "I don't know."
 
 
 def test_the_gate_replaces_a_parsed_answer_beside_its_context():

@@ -48,7 +48,7 @@ class Agreement:
         if kinds == {"number"}:
             return same_numbers(first, second, self._question)
         if kinds == {"yes_no"}:
-            return same_verdict(first, second)
+            return same_verdict(first, second, self._judge)
         if kinds == {"code"}:
             assert isinstance(first.key, tuple)
             assert isinstance(second.key, tuple)

@@ -4,9 +4,11 @@ import re
 
 from routing_core.answers.answer import Answer
 from routing_core.answers.numbers import bare_number, same_numbers
+from routing_core.answers.prose import at_odds
 from routing_core.answers.quantities import quantities, without_latex
 from routing_core.answers.question import Question
 from routing_core.answers.words import GLUE, NEGATIONS, sentences, unmarked, words
+from routing_core.entailment import Judge
 
 _LETTER = r"[(\[\"'*]{0,3}([A-Za-z])[)\]\"'*]{0,3}"
 _LEAD = re.compile(
@@ -125,20 +127,24 @@ def _phrase(text: str) -> str:
     return " ".join([word for word in said if word not in GLUE] or said)
 
 
-def read_yes_no(text: str) -> Answer | None:
-    """The verdict that opens or closes a reply, with the figures it comes with."""
+def read_yes_no(text: str, *, with_rest: bool = False) -> Answer | None:
+    """The verdict that opens or closes a reply, with its figures, and perhaps its other words."""
     head, tail = sentences(unmarked(text[:2000])), sentences(unmarked(text[-2000:]))
     found = [(match, part) for part in head[:1] + tail[-1:] if (match := _YES_NO.match(part))]
     verdicts = {"yes" if match["yes"] else "no" for match, _ in found}
     if len(verdicts) != 1 or re.search(r"\b(?:and|or|but|otherwise) no(?:[.,;]| if|$)", found[0][1], re.I):
         return None
     verdict = verdicts.pop()
-    return Answer("yes_no", (verdict, frozenset(q.value for q in quantities(found[0][1]))), verdict)
+    figures = frozenset(q.value for q in quantities(found[0][1]))
+    rest = _YES_NO.sub("", " ".join(head[:3]), count=1).lstrip(" .,!;:-—") if with_rest else ""
+    return Answer("yes_no", (verdict, figures, rest), verdict)
 
 
-def same_verdict(first: Answer, second: Answer) -> bool:
+def same_verdict(first: Answer, second: Answer, judge: Judge) -> bool:
     """ "Yes, within 30 days" agrees with "Yes", but not with "Yes, within 60 days"."""
     assert isinstance(first.key, tuple)
     assert isinstance(second.key, tuple)
-    (ours, our_figures), (theirs, their_figures) = first.key, second.key
-    return bool(ours == theirs and (our_figures <= their_figures or their_figures <= our_figures))
+    (ours, our_figures, our_rest), (theirs, their_figures, their_rest) = first.key, second.key
+    if ours != theirs or not (our_figures <= their_figures or their_figures <= our_figures):
+        return False
+    return not (our_rest and their_rest and at_odds(our_rest, their_rest, judge))

@@ -32,6 +32,7 @@ _EQUALS = re.compile(r"\b(?:equals|is equal to|adds up to|which (?:is|gives|make
 _IS = re.compile(r"(?<=[\d)?\"*]) is:? (?=\*{0,2}\$?-?\d)")
 _UNORDERED = {stem(word) for word in ("roots", "solutions", "factors", "divisors", "zeros", "solve")}
 _ARITHMETIC = re.compile(r"\d ?(?:[+*×÷^]|- |\\div) ?[$(]?\d|\\[a-z]|√|π|\d[xyn]\b")
+_REASON = re.compile(r"\A(?:since|because|as) [^,]{0,200}, ", re.I)
 _UNKNOWN = re.compile(r"(?:^|[a-z,:] )([a-z]) ?= ?(-?\d[\d./]{0,40}?)\W{0,3}$")
 # The answer is near the start or the end, however long the working between them.
 _SENTENCES_READ = 40
@@ -91,7 +92,7 @@ def concluding_number(text: str, question: Question) -> Answer | None:
     parts = [part for part in parts if len(part) < 2000 and not part.endswith(":")]
     solved = {match[1]: match[2] for part in parts if (match := _UNKNOWN.search(without_latex(part)))}
     solved = {name: value for name, value in sorted(solved.items()) if name in words(question.focus)}
-    if len(solved) > 1 and stem("solve") in question.topic:
+    if len(solved) > 1 and re.search(r"\bsolve\b(?! for [a-z]\b(?!,| and))", question.focus, re.I):
         return stated_number(", ".join(f"{name} = {value}" for name, value in solved.items()), question)
     values = {i: {q.value for q in quantities(without_latex(part))} for i, part in enumerate(parts)}
     numeric = [i for i in values if values[i]]
@@ -130,7 +131,7 @@ def _answer(found: list[Quantity], text: str, question: Question, *, keep_nouns:
     if len(found) == 2 and (total := _compound(*found)):
         found = [total]
     # "Does not have 5" is not 5, but "5, not 6" is.
-    clause = text[: found[0].span[0]].rpartition(", ")[2]
+    clause = _REASON.sub("", text[: found[0].span[0]])
     denied = bool(NEGATIONS & set(words(clause)) - set(words(asked)) - COMMON)
     denied = denied and not found[0].bound and "not" not in asked.replace("n't", " not")
     key = tuple(found), qualifiers(text, question.topic), denied

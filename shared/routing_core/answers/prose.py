@@ -83,6 +83,12 @@ def same_meaning(first: str, second: str, question: Question, judge: Judge) -> b
     return _entail_each_other(ours, theirs, question, judge)
 
 
+def at_odds(first: str, second: str, judge: Judge) -> bool:
+    """For remarks that need not say the same, but cannot both hold."""
+    ours, theirs = details(first), details(second)
+    return bool(ours - theirs and theirs - ours) or judge(first, second)[1] >= _CONTRADICTED
+
+
 def _plainly_differ(first: str, second: str, a: _Core, b: _Core) -> bool:
     ours, theirs = words(first), words(second)
     if max(len(ours), len(theirs)) <= _SHORT:

@@ -13,7 +13,15 @@ _TABLE = {
         "increase gain profit rise rose grew higher above north east later",
         "decrease loss lose lost fall fell drop lower below south west earlier",
     ),
-    "period": ("hourly", "daily", "weekly", "monthly", "quarterly", "yearly annually annual"),
+    "period": (
+        "hourly",
+        "daily",
+        "weekly",
+        "biweekly fortnightly",
+        "monthly",
+        "quarterly",
+        "yearly annually annual annum",
+    ),
     "times": ("once", "twice", "thrice"),
     "days": ("business working", "calendar"),
     "era": ("ad ce", "bc bce"),
@@ -35,6 +43,13 @@ _PHRASES = [
     (re.compile(r"\bA\$"), "AUD "),
     (re.compile(r"\bC\$"), "CAD "),
     (re.compile(r"\b(?:plus|before) (?=tax|VAT)"), "excluding "),
+    (re.compile(r"\bafter (?=tax|VAT)"), "including "),
+    (re.compile(r"\b(minute|hour|day|week|month|year)s? before\b"), r"\1 earlier"),
+    (re.compile(r"\b(minute|hour|day|week|month|year)s? after\b"), r"\1 later"),
+    (
+        re.compile(r"\b(?:context|text|passage|information|table|shown|given|stated|the) (?:above|below)\b"),
+        "",
+    ),
 ]
 
 
@@ -44,9 +59,12 @@ def qualifiers(text: str, asked: frozenset[str]) -> Qualifiers:
         text = pattern.sub(word, text)
     own: dict[str, set[str]] = {}
     echoed: dict[str, set[str]] = {}
-    for word in _MEANINGS.keys() & set(map(stem, words(text))):
+    for word in filter(_MEANINGS.__contains__, map(stem, words(text))):
         respect, meaning = _MEANINGS[word]
-        (echoed if word in asked else own).setdefault(respect, set()).add(meaning)
+        meanings = (echoed if word in asked else own).setdefault(respect, set())
+        # The first period is the number's own: "$10 a month, billed annually".
+        if not (meanings and respect == "period"):
+            meanings.add(meaning)
     return frozenset((respect, frozenset(meanings)) for respect, meanings in (echoed | own).items())
 
 

@@ -37,12 +37,12 @@ _YES_NO = re.compile(
     r"(?:n't)? ",
     re.I,
 )
-# The yes in "Yes, it is Sydney" is only courtesy.
 _REQUEST = re.compile(
-    r"\b(?:(?:can|could|will|would) you|you (?:know|remember|recall|have any idea)"
-    r"|(?:can|could|may) (?:i|we) (?:have|get|know|see) (?:the|my|our|your))\b",
+    r"\b(?:you|someone|anyone) (?:(?:able|happen) to )?(?:please|tell|explain|give|list|write|show|help|know"
+    r"|name|describe|find|summari|recomm|remember|recall|check|translate|calculate)",
     re.I,
 )
+_MAY_BE_REQUEST = re.compile(r"\b(?:you|someone|anyone|(?:i|we) (?:have|get|know|see))\b", re.I)
 _CODE = re.compile(
     r"\b(?:write|implement|generate|create|fix|refactor|rewrite|convert|complete"
     r"|how (?:do|can|to|would|should)"
@@ -50,6 +50,7 @@ _CODE = re.compile(
     r"(?:code|command|function|query|regex|script))\b",
     re.I,
 )
+_EXPLAINS = re.compile(r"\A(?:please )?(?:explain|describe|tell|review|what|which|why|who)\b", re.I)
 _WH = re.compile(r"\b(?:what|which|who|whom|whose|when|where|why|how)\b", re.I)
 _OPENS_WITH_WH = re.compile(rf"{_CLAUSE}(?:\w{{2,4}} )?(?:what|which|who|whom|whose|where|why|how)\b", re.I)
 _SECOND_PART = re.compile(r"\band,? (?:\w{2,4} )?(?:what|which|who|when|where|why|how)\b", re.I)
@@ -82,6 +83,11 @@ class Question:
         return self.wants == "fact" and not re.search(r" or | of these| among ", self.focus)
 
     @property
+    def may_be_request(self) -> bool:
+        """So that the yes in "Yes, it shipped" may be only courtesy."""
+        return bool(_MAY_BE_REQUEST.search(self.focus))
+
+    @property
     def given_text(self) -> set[str]:
         return {str(Quantity(value)) for value in self.given} if self.wants == "number" else set()
 
@@ -110,7 +116,7 @@ def analyse(prompt: str | None) -> Question:
         topic(counted[1] if counted else ""),
         frozenset(quantity.value for quantity in quantities(problem)),
         "json" in text.lower(),
-        not focus or bool(_CODE.search(focus if asked else problem)),
+        not focus or bool(_CODE.search(focus) if asked else not _EXPLAINS.search(problem)),
     )
 
 

@@ -77,7 +77,11 @@ def _short_answer(text: str, question: Question) -> Answer | None:
     stated = statement.text if statement else standing
     if wants == "choice" and statement and (found := choices.read_choice(stated, question, stated=True)):
         return found
-    if wants == "yes_no" and (found := choices.read_yes_no(stated)) and not disclaims(stated):
+    if (
+        wants == "yes_no"
+        and (found := choices.read_yes_no(stated, with_rest=question.may_be_request))
+        and not disclaims(stated)
+    ):
         return found
     parts = sentences(stated[:4000])
     span = parts[0] if parts else ""

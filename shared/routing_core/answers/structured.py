@@ -15,6 +15,7 @@ from routing_core.sample import ToolCall
 
 _FENCE = re.compile(r"^[ \t]{0,8}```|```(?=\w{1,12}\n|[ \t]{0,8}$)", re.MULTILINE)
 _ACTION = re.compile(r"^Action: ?([^\s()]{1,200})", re.MULTILINE)
+_LEAD_IN = re.compile(r"(?:\w{1,9}[!,.] )?(?:here|run|use|try|you can|check)\b[a-z' ]{0,60}:", re.I)
 _PYTHON = re.compile(r"(?:async def|def|class|import|from \S{1,80} import) ")
 _UNREADABLE = (ValueError, SyntaxError, RecursionError, MemoryError, ArithmeticError)
 
@@ -36,7 +37,8 @@ def canonical(value: Any) -> Hashable:
 
 def sets_json_apart(text: str) -> bool:
     """As opposed to having brackets in a sentence."""
-    return bool(re.match(r"(?:[^{\[]*[:\n])?[ *`]*[{\[]", text) and re.search(r"[}\]][ .*`]*(?:\n|$)", text))
+    opens = re.match(r"(?:[^{\[]*(?:[:.!\n]|JSON is))?[ *`]*[{\[]", text)
+    return bool(opens and re.search(r"[}\]][ .*`]*(?:\n|$|(?<= )[A-Z])", text))
 
 
 def read_json(text: str, *, expected: bool) -> Answer | None:
@@ -96,9 +98,10 @@ def _declines(value: Any) -> bool:
 
 
 def around_code(text: str) -> str:
-    """The words outside a reply's blocks, if it has any blocks."""
+    """The words outside a reply's blocks, if it has any, but for those that only lead in to one."""
     parts = _FENCE.split(text)
-    return "\n".join(filter(None, map(str.strip, parts[::2]))) if len(parts) > 1 else ""
+    said = [part.strip() for part in parts[::2] if not _LEAD_IN.fullmatch(part.strip())]
+    return "\n".join(filter(None, said)) if len(parts) > 1 else ""
 
 
 def read_code(text: str, *, expected: bool, prose: str = "") -> Answer | None:

@@ -5,12 +5,14 @@ import re
 import string
 from collections import Counter
 from collections.abc import Sequence
+from fractions import Fraction
 
 from pydantic import BaseModel
 
 from routing_core.answers.choices import read_yes_no
 from routing_core.answers.maths import read_maths, same_value
 from routing_core.answers.numbers import bare_number, concluding_number, same_numbers
+from routing_core.answers.quantities import quantities
 from routing_core.answers.question import analyse
 from routing_core.answers.reading import read
 from routing_core.answers.structured import read_json
@@ -40,11 +42,13 @@ def grade(row: Row, path: Path) -> Grade:
     if not row.context and None not in closed:
         return Grade(right=any(closed))
     tokens, spans = _tokens(said), [_tokens(accepted) for accepted in row.answers]
+    # SQuAD's normalisation drops signs and decimal points.
     right = any(
-        _holds(tokens, span) if same is None else same for span, same in zip(spans, closed, strict=True)
+        _holds(tokens, span) and _figures(accepted) <= _figures(said) if same is None else same
+        for accepted, span, same in zip(row.answers, spans, closed, strict=True)
     )
     exact = bool(said) and (tokens in spans or any(closed))
-    return Grade(right=right or exact, exact=exact, f1=1.0 if exact else max(_f1(tokens, s) for s in spans))
+    return Grade(right=right, exact=exact, f1=1.0 if exact else max(_f1(tokens, s) for s in spans))
 
 
 def _same_closed(row: Row, accepted: str, path: Path) -> bool | None:
@@ -79,6 +83,10 @@ def _tokens(text: str) -> list[str]:
     return (
         re.sub(r"\b(?:a|an|the)\b", " ", tidy(text).lower().translate(_PUNCTUATION)).split() or text.split()
     )
+
+
+def _figures(text: str) -> set[Fraction | str]:
+    return {quantity.value for quantity in quantities(tidy(text))}
 
 
 def _holds(tokens: Sequence[str], span: Sequence[str]) -> bool:

@@ -70,6 +70,12 @@ def to_row(record: Mapping[str, Any], number: int) -> Row:
     for answer in answers:
         if not choices and not context and _COMMA_DECIMAL.fullmatch(answer):
             raise EvaluationError(f"the answer {answer!r} may be one number or two; use a decimal point")
+        # A published benchmark always means the letter, and never comes in a cell.
+        in_cell = isinstance(record.get("choices"), str) and answer in choices
+        if in_cell and answer in LETTERS[: len(choices)] and LETTERS[choices.index(answer)] != answer:
+            raise EvaluationError(
+                f"the answer {answer!r} is one choice's letter and another's text; write it as in 'A. text'"
+            )
     samples = _listed(record.get("samples"), "samples")
     if not all(isinstance(sample, str) for sample in samples):
         raise EvaluationError("its samples must all be text")

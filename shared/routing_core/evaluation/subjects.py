@@ -58,7 +58,9 @@ def subject_for(model: str | None, base_url: str | None, **options: Any) -> Subj
     if base_url is None or remote.is_our_server(base_url, key):
         return NoisyCoconut(model, base_url=base_url, api_key=key, **options)
     if not model:
-        raise EvaluationError(f"Name the model to ask at {base_url}, with --model.")
+        raise EvaluationError(
+            f"{base_url} is not the /v1 address of `routing serve`. Name the model to ask, with --model."
+        )
     return Endpoint(model, base_url, key, **options)
 
 

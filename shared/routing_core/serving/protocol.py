@@ -10,13 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from routing_core.conversation import Request, schema_of, tool_choice_of
 from routing_core.errors import ModelLoadError
-from routing_core.independence import changes_for
+from routing_core.independence import too_narrow
 from routing_core.options import (
     DEFAULT_ABSTAIN_MESSAGE,
     DEFAULT_MAX_NEW_TOKENS,
     REQUEST_OPTIONS,
     LocalOptions,
-    RoutingOptions,
     ServeOptions,
 )
 from routing_core.poll import Outcome
@@ -74,11 +73,7 @@ class ChatRequest(BaseModel):
         if unknown := sorted(given.keys() - REQUEST_OPTIONS):
             raise ValueError(f"A request cannot set {unknown[0]!r}.")
         if not self.exact_sampling and given.get("k", served.k) != 1:
-            # Clients send a temperature near 0 out of habit, and copies of one reply would look unanimous.
-            sampling: dict[str, Any] = {
-                name: given[name] for name in ("temperature", "top_p") if name in given
-            }
-            for name in changes_for(sampling, RoutingOptions()):
+            for name in too_narrow(given):
                 del given[name]
         return within(served.as_options(LocalOptions, **given), limits)
 
