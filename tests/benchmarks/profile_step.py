@@ -4,6 +4,7 @@ python tests/benchmarks/profile_step.py ibm-granite/granite-4.0-350m
 """
 
 import collections
+import itertools
 import pathlib
 import sys
 import tempfile
@@ -37,7 +38,20 @@ with tempfile.TemporaryDirectory() as folder:
     endless_copy(sys.argv[1], pathlib.Path(folder))
     model = NoisyCoconut(folder, max_new_tokens=96)
     model.generate(question(0))
-    for name, prompt in (("short", question(1)), ("rag", rag(2, load(model.options).tokenizer))):
+    loaded = load(model.options)
+    engine = loaded.scheduler().engine
+    for name, rows in itertools.product(("short", "rag"), (engine.cheap_rows, 0)):
+        engine.cheap_rows, prompts = (
+            rows,
+            [question(n) if name == "short" else rag(n, loaded.tokenizer) for n in (1, 2, 3)],
+        )
+        engine.prefixes.clear()
         spent.clear()
-        clocked("in all", model.generate)(prompt)
-        print(name, {part: round(seconds, 2) for part, seconds in spent.items()})
+        for prompt in prompts:
+            clocked("in all", model.generate)(prompt, 0)
+        print(
+            name,
+            "with" if rows else "without",
+            "drafts",
+            {part: round(seconds / 3, 2) for part, seconds in spent.items()},
+        )

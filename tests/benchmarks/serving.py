@@ -48,7 +48,7 @@ async def main(folder, url, process):
     )
     for model in (local, served):
         await load(model, 1, 1)
-    for clients, requests, rounds in ((1, 1, 12), (8, 8, 3), (32, 32, 1)):
+    for clients, requests, rounds in ((1, 1, 40), (8, 8, 12), (32, 32, 5)):
         # In turn, so that a change in the machine's speed falls on both.
         runs = [[await load(model, clients, requests) for model in (local, served)] for _ in range(rounds)]
         overhead = np.median([ours / theirs - 1 for (ours, _), (theirs, _) in runs])

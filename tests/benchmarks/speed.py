@@ -72,7 +72,7 @@ def measure(workload, run, tokens, first):
     if workload == "short" or (workload == "rag" and not contender.short_only):
         prompt = question(run) if workload == "short" else rag(run, tokenizer)
         return timed(contender.ask, prompt, tokens) if first or not contender.slow else None
-    if not (first and contender.many):
+    if not contender.many or (workload in contender.many and not first):
         return None
     if workload in contender.many:
         return timed(contender.many[workload], [question(run, n) for n in range(16)], tokens)
