@@ -2,7 +2,7 @@
 
 uqlm needs transformers 4, so this runs in an environment of its own:
 
-uv run --no-project --with uqlm --with "pyarrow<21" \
+uv run --no-project --with uqlm --with "pyarrow<21" --with "torch<2.14" \
     python tests/benchmarks/uqlm_scores.py run/rows.jsonl
 """
 
