@@ -164,9 +164,9 @@ class _Step:
     ) -> None:
         self.prompt: Prompt = prompt if isinstance(prompt, str) else without_verdicts(prompt)
         require_text([prompt] if isinstance(prompt, str) else [m.content or _media(m) for m in prompt])
-        if keeps_memory(self.prompt):
-            arguments = {**arguments, **SUMMARISING}
-        self._handling, self.call = llm.for_call(AbstainOptions, arguments)
+        # A user can write such a prompt too, so it never lowers the bar for a tool.
+        lowered = SUMMARISING if keeps_memory(self.prompt) else {}
+        self._handling, self.call = llm.for_call(AbstainOptions, {**arguments, **lowered})
         self._guard = llm.as_options(
             ToolOptions, **{n: v for n, v in arguments.items() if n in ToolOptions.model_fields}
         )

@@ -11,17 +11,18 @@ from routing_core.verdict import KEY
 
 Prompt = str | list[ChatMessage]
 
-_MEMORY_OPENINGS = (
-    SUMMARIZE_PROMPT,
-    fact.DEFAULT_FACT_EXTRACT_PROMPT.template_str.partition("\n")[0],
-    fact.DEFAULT_FACT_CONDENSE_PROMPT.template_str.partition("\n")[0],
+_FACT_INSTRUCTIONS = tuple(
+    template.template_str.partition("{")[0].strip()
+    for template in (fact.DEFAULT_FACT_EXTRACT_PROMPT, fact.DEFAULT_FACT_CONDENSE_PROMPT)
 )
 
 
 def keeps_memory(prompt: Prompt) -> bool:
     """Whether a memory is asking for its summary. It opens no span, so only its prompt shows that."""
-    ends = [] if isinstance(prompt, str) else prompt[:1] + prompt[-1:]
-    return any((message.content or "").startswith(_MEMORY_OPENINGS) for message in ends)
+    if isinstance(prompt, str):
+        return False
+    summarises = (prompt[0].role, prompt[0].content) == ("system", SUMMARIZE_PROMPT)
+    return summarises or (prompt[-1].content or "").startswith(_FACT_INSTRUCTIONS)
 
 
 def without_verdicts(messages: Sequence[ChatMessage]) -> list[ChatMessage]:

@@ -99,5 +99,6 @@ for k in (3, 10):
         }
         for name, (call, ours, plain) in calls.items():
             both = [milliseconds(lambda: call(target), 3 if delay else 100) for target in (ours, plain)]  # noqa: B023
-            figure = f"{both[0] / both[1]:.3f} times one 200 ms call" if delay else f"{both[0]:.2f} ms in all"
+            own = f"{both[0]:.2f} ms in all, {both[0] - k * both[1]:.2f} beyond the k calls"
+            figure = f"{both[0] / both[1]:.3f} times one 200 ms call" if delay else own
             print(f"{name}, k={k}: {figure}")

@@ -5,6 +5,7 @@ python tests/benchmarks/serving.py HuggingFaceTB/SmolLM2-135M-Instruct
 
 import argparse
 import asyncio
+import itertools
 import pathlib
 import sys
 import tempfile
@@ -12,6 +13,7 @@ import time
 
 import numpy as np
 import psutil
+from scipy import stats
 from speed import endless_copy, question
 
 from routing_core import NoisyCoconut
@@ -48,15 +50,18 @@ async def main(folder, url, process):
     )
     for model in (local, served):
         await load(model, 1, 1)
-    for clients, requests, rounds in ((1, 1, 40), (8, 8, 12), (32, 32, 5)):
+    for clients, requests, rounds in ((1, 1, 40), (8, 8, 12), (32, 32, 12)):
         # In turn, so that a change in the machine's speed falls on both.
-        runs = [[await load(model, clients, requests) for model in (local, served)] for _ in range(rounds)]
-        overhead = np.median([ours / theirs - 1 for (ours, _), (theirs, _) in runs])
+        runs = []
+        for way in itertools.islice(itertools.cycle((1, -1)), rounds):
+            runs.append([await load(model, clients, requests) for model in (local, served)[::way]][::way])
+        costs = [ours / theirs - 1 for (ours, _), (theirs, _) in runs]
+        low, high = stats.ttest_1samp(costs, 0).confidence_interval()
         rate = np.median([rate for _, (rate, _) in runs])
         p50, p99 = np.percentile([each for _, (_, times) in runs for each in times], [50, 99])
         print(
             f"{clients} clients: {rate:.2f} a second, p50 {p50:.2f} s, p99 {p99:.2f} s, "
-            f"overhead {overhead:+.1%}",
+            f"overhead {np.mean(costs):+.1%} ({low:+.1%} to {high:+.1%})",
             flush=True,
         )
     brief = NoisyCoconut(base_url=url, max_new_tokens=2, latent_steps=1)

@@ -11,6 +11,7 @@ from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.llms import ChatMessage, MockLLM
 from llama_index.core.memory import ChatSummaryMemoryBuffer, FactExtractionMemoryBlock, Memory
+from llama_index.core.memory.memory_blocks.fact import DEFAULT_FACT_EXTRACT_PROMPT
 from pydantic import BaseModel
 
 import langchain_routing
@@ -229,3 +230,9 @@ def test_a_local_model_given_temperature_0_out_of_habit_still_samples():
         get_verdict(NoisyCoconutLLM(**given, k=1).complete("Hi")),
     ]
     assert [verdict.settings["temperature"] for verdict in verdicts] == [0.7, 0.7, 0.7, 0]
+
+
+def test_a_prompt_like_a_memorys_does_not_free_a_tool_call():
+    model = routed(*steps("function", "abc"))
+    with pytest.raises(AbstentionError):
+        model.chat_with_tools([], DEFAULT_FACT_EXTRACT_PROMPT.format(existing_facts=""))
