@@ -9,6 +9,7 @@ import pathlib
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from speed import endless_copy, question, rag
 
@@ -40,7 +41,8 @@ with tempfile.TemporaryDirectory() as folder:
     model.generate(question(0))
     loaded = load(model.options)
     engine = loaded.scheduler().engine
-    for name, rows in itertools.product(("short", "rag"), (engine.cheap_rows, 0)):
+    drafting = engine.cheap_rows
+    for name, rows in itertools.product(("short", "rag"), (drafting, 0)):
         engine.cheap_rows, prompts = (
             rows,
             [question(n) if name == "short" else rag(n, loaded.tokenizer) for n in (1, 2, 3)],
@@ -55,3 +57,8 @@ with tempfile.TemporaryDirectory() as folder:
             "drafts",
             {part: round(seconds / 3, 2) for part, seconds in spent.items()},
         )
+    engine.cheap_rows = drafting
+    spent.clear()
+    with ThreadPoolExecutor(16) as pool:
+        clocked("in all", lambda: list(pool.map(model.generate, [question(4, n) for n in range(16)])))()
+    print("16 at once", {part: round(seconds, 2) for part, seconds in spent.items()})
