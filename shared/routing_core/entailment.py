@@ -16,7 +16,9 @@ Judge = Callable[[str, str], tuple[float, float]]
 
 # About 300 tokens of English, which leaves room for the claim in a 512-token window.
 EXCERPT_CHARACTERS = 1300
-_IDENTIFIER = re.compile(r"[^\W\d]\w*[\d_@/]\S*|\w+\.\w\w+\S*|--?[a-z]\w*|[<>=+*^|\\#]|[^\w\x00-\u2100]")
+_IDENTIFIER = re.compile(
+    r"[\[(].+|[^\W\d]\w*[\d_@/]\S*|\w+\.\w\w+\S*|--?[a-z]\w*|[<>=+*^|\\#]|[^\w\x00-\u2100]"
+)
 _NOT_LATIN = re.compile(r"[^\W\d_a-zA-Z\u00c0-\u024f\u1e00-\u1eff]+")
 _loading = threading.Lock()
 

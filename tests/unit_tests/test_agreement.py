@@ -138,6 +138,8 @@ DIFFERENT = [
     ("How much is it?", "It costs $10 monthly.", "It costs $10 annually.", "$10 a week"),
     ("How much is it?", "It costs A$50.", "$50 CAD", "USD 50"),
     ("How much is it?", "It is not, in fact, $5.", "It is $5."),
+    ("How much older is one?", "Tom is 3 years older than Ann.", "Ann is 3 years older than Tom."),
+    ("What is the range?", "It lies in [0, 1) here.", "It lies in (0, 1] here.", "It lies in [0, 1] here."),
     ("How much is it?", "$10 before tax", "$10 after tax"),
     ("How much is it?", "$10 per annum", "$10 biweekly", "$10 weekly"),
     ("How long is the gap?", "It is 3 days before.", "It is 3 days after."),

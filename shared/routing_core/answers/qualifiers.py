@@ -36,6 +36,7 @@ _MEANINGS = {
     for names in alternatives
     for word in names.split()
 }
+_THAN = re.compile(r"\bthan ([A-Z][a-z]+)")
 _PHRASES = [
     (re.compile(r"(?:\b(?:per|an?|each|every) |/)(hour|day|week|month|quarter|year)\b"), r" \1ly"),
     (re.compile(r"\bdayly\b"), "daily"),
@@ -57,7 +58,7 @@ def qualifiers(text: str, asked: frozenset[str]) -> Qualifiers:
     """A word of the question's counts only alone: "the profit fell" is a fall, and "a profit" is no loss."""
     for pattern, word in _PHRASES:
         text = pattern.sub(word, text)
-    own: dict[str, set[str]] = {}
+    own = {"compared with": set(names)} if (names := _THAN.findall(text)) else {}
     echoed: dict[str, set[str]] = {}
     for word in filter(_MEANINGS.__contains__, map(stem, words(text))):
         respect, meaning = _MEANINGS[word]

@@ -109,7 +109,8 @@ _EMPHASIS = re.compile(r"(?<![\w*])(\*{1,3})(?=[^\s*])([^*\n]{1,400})(?<=\S)\1(?
 _CONTRACTION = re.compile(r"\b(?:can't|cannot|won't)\b|n't\b")
 # Signs and symbols are words too: C and C++, -4 and 4, or two emoji are different answers.
 _WORD = re.compile(
-    r"(?:(?<!\w)[-.]{1,2}(?=\w))?\w+(?:(?:['.@/]|(?<=\d)[:,-](?=\d))\w+)*"
+    r"\[-?[\w.]{1,20}, ?-?[\w.]{1,20}\)|\(-?[\w.]{1,20}, ?-?[\w.]{1,20}\]"  # A half-open interval.
+    r"|(?:(?<!\w)[-.]{1,2}(?=\w))?\w+(?:(?:['.@/]|(?<=\d)[:,-](?=\d))\w+)*"
     r"|[^\w\s.,;:!?'\"`()\[\]—。，、；：！？¿¡-]|(?<=\w)-(?!\w)|(?<= )-(?= ?\d)|!(?==)"
 )
 _TYPOGRAPHY = str.maketrans(
