@@ -62,7 +62,7 @@ def test_killing_a_replica_under_load_loses_no_request(url, tmp_path, capsys):
     first, _ = replicas()
 
     def ask(n):
-        if n == 10:
+        if n == 16:
             os.kill(first, signal.SIGKILL)
         messages = [{"role": "user", "content": f"Question {n}"}]
         try:
@@ -71,9 +71,9 @@ def test_killing_a_replica_under_load_loses_no_request(url, tmp_path, capsys):
             return error.status_code
 
     with ThreadPoolExecutor(8) as pool:
-        results = list(pool.map(ask, range(32)))
+        results = list(pool.map(ask, range(48)))
     assert set(results) <= {5, 500, 503}
-    assert results.count(5) >= 20
+    assert results.count(5) >= 32
 
     (tmp_path / "rows.csv").write_text("question,answer\nWho?,Ann\nWhere?,Oslo\n")
     command = ["eval", str(tmp_path / "rows.csv"), "--base-url", url, "--out", str(tmp_path / "run")]
