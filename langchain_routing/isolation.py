@@ -18,6 +18,8 @@ from langchain_core.tracers._streaming import _StreamingCallbackHandler
 from langchain_core.tracers.base import AsyncBaseTracer, BaseTracer
 from langchain_core.tracers.context import _configure_hooks
 
+from routing_core.collecting import setting
+
 PROGRESS_EVENT = "routing_progress"
 
 
@@ -52,15 +54,11 @@ def isolated(
             token.var.reset(token)
 
 
-@contextlib.contextmanager
-def passing_on(config: RunnableConfig | None) -> Iterator[None]:
+def passing_on(config: RunnableConfig | None) -> contextlib.AbstractContextManager[None]:
     """A chat model's own code is not given the call's config, which can choose the model that it wraps."""
     outer = var_child_runnable_config.get() or {}
-    token = var_child_runnable_config.set({**outer, "configurable": ensure_config(config)["configurable"]})
-    try:
-        yield
-    finally:
-        var_child_runnable_config.reset(token)
+    inner: RunnableConfig = {**outer, "configurable": ensure_config(config)["configurable"]}
+    return setting(var_child_runnable_config, inner)
 
 
 class Progress:

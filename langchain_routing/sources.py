@@ -175,8 +175,8 @@ def answer_key(output: Any) -> str | None:
     has_documents = any(
         isinstance(item, list) and item and isinstance(item[0], Document) for item in output.values()
     )
-    is_retrieval = has_documents or (
-        "context" in output and len(output.keys() - _RETRIEVAL_INPUTS) == 1 < len(output) - 1
-    )
+    # With any other field, the whole dict is what paths must agree on.
+    adds_one_field = len(output.keys() - _RETRIEVAL_INPUTS) == 1
+    is_retrieval = has_documents or ("context" in output and len(output) > 2 and adds_one_field)
     keys = [key for key in ANSWER_KEYS if key in output]
     return next((key for key in keys if is_retrieval or isinstance(output[key], AIMessage)), None)

@@ -17,7 +17,7 @@ from llama_index.core.response_synthesizers import BaseSynthesizer, Refine
 from llama_index_instrumentation import get_dispatcher
 
 from routing_core import Verdict
-from routing_core.collecting import collecting, report
+from routing_core.collecting import collecting, report, setting
 from routing_core.synthesis import Query, current_query, current_rewrite, rewriting, synthesizing, within
 
 COLLECTED = "_routing_verdicts"
@@ -37,14 +37,9 @@ def install() -> None:
     callbacks.dispatcher.propagate = False
 
 
-@contextlib.contextmanager
-def silenced() -> Iterator[None]:
+def silenced() -> contextlib.AbstractContextManager[None]:
     """The events of LLM calls in this block go nowhere, since the wrapper reports one call for them all."""
-    token = _silenced.set(True)
-    try:
-        yield
-    finally:
-        _silenced.reset(token)
+    return setting(_silenced, True)
 
 
 class _Relay(BaseEventHandler):

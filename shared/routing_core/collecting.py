@@ -3,22 +3,29 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from typing import TypeVar
 
 from routing_core.answers.words import words
 from routing_core.verdict import Verdict
+
+T = TypeVar("T")
 
 # Copies of the context, in threads and tasks, report to the same listener.
 _listener: ContextVar[Callable[[Verdict], None] | None] = ContextVar("routing_listener", default=None)
 
 
 @contextlib.contextmanager
-def reporting_to(listener: Callable[[Verdict], None]) -> Iterator[None]:
-    """It hears of the verdicts reached inside the block, and of no other caller's."""
-    token = _listener.set(listener)
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _listener.reset(token)
+        variable.reset(token)
+
+
+def reporting_to(listener: Callable[[Verdict], None]) -> contextlib.AbstractContextManager[None]:
+    """It hears of the verdicts reached inside the block, and of no other caller's."""
+    return setting(_listener, listener)
 
 
 @contextlib.contextmanager

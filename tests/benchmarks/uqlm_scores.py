@@ -52,7 +52,7 @@ compare("exact match", black_box.MatchScorer().evaluate, rows)
 compare("exact match on the letters that we read", black_box.MatchScorer().evaluate, rows, "answer")
 compare("cosine", black_box.CosineScorer().evaluate, rows)
 
-# Its default model is several times slower. This one, which we use too, has its labels the other way round.
+# Its default model is a large one. This one, which we use too, has its labels the other way round.
 judge = black_box.ConsistencyScorer("MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli", nli_batch_size=4)
 judge.nli.model.float().classifier.register_forward_hook(lambda _, __, logits: logits.flip(-1))
 for name in ("noncontradiction", "entailment"):

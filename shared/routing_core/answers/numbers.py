@@ -33,6 +33,7 @@ _IS = re.compile(r"(?<=[\d)?\"*]) is:? (?=\*{0,2}\$?-?\d)")
 _UNORDERED = {stem(word) for word in ("roots", "solutions", "factors", "divisors", "zeros", "solve")}
 _ARITHMETIC = re.compile(r"\d ?(?:[+*×÷^]|- |\\div) ?[$(]?\d|\\[a-z]|√|π|\d[xyn]\b")
 _REASON = re.compile(r"\A(?:since|because|as) [^,]{0,200}, ", re.I)
+_SOLVE_ALL = re.compile(r"\bsolve\b(?! for [a-z]\b(?!,| and))", re.I)
 _UNKNOWN = re.compile(r"(?:^|[a-z,:] )([a-z]) ?= ?(-?\d[\d./]{0,40}?)\W{0,3}$")
 # The answer is near the start or the end, however long the working between them.
 _SENTENCES_READ = 40
@@ -90,10 +91,8 @@ def concluding_number(text: str, question: Question) -> Answer | None:
     parts = sentences(text)
     parts = parts if len(parts) <= _SENTENCES_READ else parts[:2] + parts[-_SENTENCES_READ:]
     parts = [part for part in parts if len(part) < 2000 and not part.endswith(":")]
-    solved = {match[1]: match[2] for part in parts if (match := _UNKNOWN.search(without_latex(part)))}
-    solved = {name: value for name, value in sorted(solved.items()) if name in words(question.focus)}
-    if len(solved) > 1 and re.search(r"\bsolve\b(?! for [a-z]\b(?!,| and))", question.focus, re.I):
-        return stated_number(", ".join(f"{name} = {value}" for name, value in solved.items()), question)
+    if _SOLVE_ALL.search(question.focus) and (solved := _solved(parts, question)):
+        return solved
     values = {i: {q.value for q in quantities(without_latex(part))} for i, part in enumerate(parts)}
     numeric = [i for i in values if values[i]]
     if not numeric:
@@ -114,6 +113,15 @@ def concluding_number(text: str, question: Question) -> Answer | None:
             return stated_number(" ".join(parts[i] for i in candidates), question)
     best = max(candidates, key=lambda i: (overlap[i], i))
     return stated_number(parts[best], question)
+
+
+def _solved(parts: list[str], question: Question) -> Answer | None:
+    """The last value of each of the question's unknowns, if there are several."""
+    values = {match[1]: match[2] for part in parts if (match := _UNKNOWN.search(without_latex(part)))}
+    unknowns = sorted(values.keys() & set(words(question.focus)))
+    if len(unknowns) < 2:
+        return None
+    return stated_number(", ".join(f"{name} = {values[name]}" for name in unknowns), question)
 
 
 def _answer(found: list[Quantity], text: str, question: Question, *, keep_nouns: bool) -> Answer:

@@ -18,7 +18,7 @@ def sample_tokens(
         return logits.argmax(-1)
     probabilities = torch.softmax(logits * (1 / temperature), dim=-1)
     vocabulary = logits.shape[-1]
-    # A GPU sorts it all in less time than the host takes to ask whether the shortlist is enough.
+    # Asking whether the shortlist is enough would make the host wait for a GPU.
     width = min(_SHORTLIST, vocabulary) if logits.is_cpu else vocabulary
     while True:
         top, ids = probabilities.topk(width)
